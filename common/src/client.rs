@@ -1,0 +1,120 @@
+//! Connecting to a daemon.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tarpc::client::RpcError;
+use tarpc::tokio_serde::formats::Json;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::codec::LengthDelimitedCodec;
+
+use crate::api::{Answer, ControlClient, Login, MAX_FRAME, PROTOCOL, Refusal, Welcome};
+
+/// A daemon that is stopped, or a link that drops packets, must not hang a script.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub enum Address {
+    Socket(PathBuf),
+    /// `server` is `host:port`. Without `ca`, the system's roots are trusted.
+    Tls {
+        server: String,
+        ca: Option<PathBuf>,
+        login: Login,
+    },
+}
+
+impl Address {
+    /// The socket of a daemon run in this folder, else that of the system's service.
+    pub fn usual() -> Self {
+        let here = Path::new("raincheck.sock");
+        Self::Socket(if here.exists() { here } else { Path::new("/run/raincheck/raincheck.sock") }.to_owned())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Socket(path) => path.display().fmt(f),
+            Self::Tls { server, .. } => server.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no daemon answers at {address}: {cause}")]
+    NoDaemon { address: String, cause: io::Error },
+    #[error("the daemon did not answer: {0}")]
+    Lost(#[from] RpcError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A connection on which versions have been exchanged. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub rpc: ControlClient,
+    pub welcome: Welcome,
+}
+
+impl Client {
+    pub async fn connect(address: &Address) -> Result<Self, Error> {
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, open(address)).await.unwrap_or_else(|late| Err(late.into()));
+        let (rpc, login) = opened.map_err(|cause| Error::NoDaemon { address: address.to_string(), cause })?;
+        let welcome = answer(rpc.hello(within(CONNECT_TIMEOUT), PROTOCOL, login).await)?;
+        Ok(Self { rpc, welcome })
+    }
+}
+
+/// The context for a call that may take this long.
+pub fn within(limit: Duration) -> tarpc::context::Context {
+    let mut context = tarpc::context::current();
+    context.deadline = Instant::now() + limit;
+    context
+}
+
+/// Folds a call's two ways of failing into one.
+pub fn answer<T>(reply: Result<Answer<T>, RpcError>) -> Result<T, Error> {
+    Ok(reply??)
+}
+
+async fn open(address: &Address) -> io::Result<(ControlClient, Option<Login>)> {
+    match address {
+        Address::Socket(path) => Ok((speak(UnixStream::connect(path).await?), None)),
+        Address::Tls { server, ca, login } => {
+            let host = server.rsplit_once(':').map_or(server.as_str(), |(host, _)| host).trim_matches(['[', ']']);
+            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+            let tls =
+                rustls::ClientConfig::builder().with_root_certificates(roots(ca.as_deref())?).with_no_client_auth();
+            let stream = TcpStream::connect(server).await?;
+            stream.set_nodelay(true)?;
+            let stream = tokio_rustls::TlsConnector::from(Arc::new(tls)).connect(name, stream).await?;
+            Ok((speak(stream), Some(login.clone())))
+        }
+    }
+}
+
+/// The certificates in a PEM file, or else the system's.
+pub fn roots(file: Option<&Path>) -> io::Result<rustls::RootCertStore> {
+    let mut roots = rustls::RootCertStore::empty();
+    let Some(file) = file else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        return Ok(roots);
+    };
+    let unusable = |cause: &dyn fmt::Display| io::Error::other(format!("{}: {cause}", file.display()));
+    for certificate in CertificateDer::pem_file_iter(file).map_err(|cause| unusable(&cause))? {
+        roots.add(certificate.map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))?;
+    }
+    if roots.is_empty() { Err(unusable(&"it holds no PEM certificate")) } else { Ok(roots) }
+}
+
+fn speak(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> ControlClient {
+    let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_framed(stream);
+    ControlClient::new(tarpc::client::Config::default(), tarpc::serde_transport::new(frames, Json::default())).spawn()
+}

@@ -1,0 +1,5 @@
+//! The console again: Cargo tells a package's tests only where its own programs are.
+
+fn main() -> std::process::ExitCode {
+    raincheck::main()
+}
