@@ -1,1 +1,56 @@
+//! A rig that drives the real programs from outside, on loopback.
+//!
+//! Everything blocks, panics with the cause when it cannot go on, and cleans up when dropped, so a test is a plain
+//! `#[test]` function:
+//!
+//! ```text
+//! let backend = Backend::start();
+//! backend.script([423, 200]);
+//! let daemon = Daemon::start(Front::new(&backend, "queue-on-error"));
+//! let id = daemon.submit("/loans/7", json!({ "status": "closed" }));
+//! assert_eq!(daemon.succeeded(&id).attempts, 2);
+//! ```
+//!
+//! | Variable | Effect |
+//! | --- | --- |
+//! | `RAINCHECK_STORE=postgres` | Each daemon that names no store gets a database on one throwaway PostgreSQL |
+//! | `RAINCHECK_BIN=FOLDER` | Tests the `raincheckd` and `raincheck` in that folder |
 
+#![allow(clippy::unwrap_used, reason = "a panic is how the rig fails a test")]
+
+mod backend;
+mod certificates;
+mod client;
+mod control;
+mod daemon;
+mod front;
+mod link;
+mod message;
+mod port;
+mod postgres;
+mod programs;
+mod raw;
+mod wait;
+
+pub use backend::{Answer, Backend, Gate};
+pub use certificates::{Authority, Identity};
+pub use client::{Client, Request};
+pub use daemon::Daemon;
+pub use front::Front;
+pub use link::Link;
+pub use message::{Call, Content, Reply};
+pub use nix::sys::signal::Signal;
+pub use port::{Port, free_port};
+pub use postgres::{Database, Postgres, on_postgres};
+pub use programs::{Ran, Words, raincheck, raincheckd, run, use_programs_in};
+pub use raw::Raw;
+pub use wait::{PATIENCE, block_on, in_parallel, millis, runtime, stays, until, until_equal, until_within};
+
+/// What nearly every test wants.
+pub mod prelude {
+    pub use raincheck_common::item::{Reason, Status, Verdict};
+    pub use raincheck_common::overview::WarningCode;
+    pub use serde_json::{Value, json};
+
+    pub use crate::*;
+}

@@ -1,0 +1,107 @@
+//! Finding the two programs, and running a command to its end.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use crate::wait::{PATIENCE, block_on};
+
+static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+
+/// From now on, runs the `raincheckd` and `raincheck` in this folder, such as `target/release`.
+pub fn use_programs_in(folder: impl AsRef<Path>) {
+    FOLDER.set(std::path::absolute(folder).unwrap()).expect("the programs are chosen once");
+}
+
+fn program(name: &str) -> PathBuf {
+    if let Some(folder) = FOLDER.get().cloned().or_else(|| std::env::var_os("RAINCHECK_BIN").map(PathBuf::from)) {
+        return std::path::absolute(folder.join(name)).unwrap();
+    }
+    let this = std::env::current_exe().unwrap();
+    let mut beside = this.ancestors().skip(1).map(|folder| folder.join(format!("tested-{name}")));
+    beside.find(|path| path.exists()).expect("cargo builds the tested programs beside the tests")
+}
+
+pub fn raincheckd() -> Command {
+    Command::new(program("raincheckd"))
+}
+
+pub fn raincheck() -> Command {
+    let mut command = Command::new(program("raincheck"));
+    command.env_remove("RAINCHECK_SOCKET");
+    command
+}
+
+/// A command's arguments: one text that is split at spaces, or an array that is taken as it is.
+pub trait Words {
+    fn words(&self) -> Vec<&str>;
+}
+
+impl Words for &str {
+    fn words(&self) -> Vec<&str> {
+        self.split_whitespace().collect()
+    }
+}
+
+impl Words for String {
+    fn words(&self) -> Vec<&str> {
+        self.split_whitespace().collect()
+    }
+}
+
+impl<const N: usize> Words for [&str; N] {
+    fn words(&self) -> Vec<&str> {
+        self.to_vec()
+    }
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// -1 if a signal ended it.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, 0, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        let Ok(value) = serde_json::from_str(&self.stdout) else { panic!("not JSON: {self:#?}") };
+        value
+    }
+
+    /// Asserts the exit status, and that either stream has this text.
+    #[track_caller]
+    pub fn says(&self, code: i32, text: &str) {
+        let said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(self.code == code && said, "wanted status {code} and {text:?}: {self:#?}");
+    }
+}
+
+/// Runs a command with this on its standard input, and kills it if it outlasts the rig's patience.
+#[track_caller]
+pub fn run(mut command: Command, input: impl AsRef<[u8]>) -> Ran {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input.as_ref()).and_then(|()| std::io::Seek::rewind(&mut stdin)).unwrap();
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let shown = format!("{command:?}");
+    let mut command = tokio::process::Command::from(command);
+    let output = match block_on(async { tokio::time::timeout(PATIENCE * 2, command.kill_on_drop(true).output()).await })
+    {
+        Ok(Ok(output)) => output,
+        Ok(Err(cause)) => panic!("cannot run {shown}: {cause}"),
+        Err(_) => panic!("{shown} did not end"),
+    };
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
