@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use rustls::client::WantsClientCert;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ConfigBuilder};
 use tarpc::client::RpcError;
 use tarpc::tokio_serde::formats::Json;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -90,14 +92,19 @@ async fn open(address: &Address) -> io::Result<(ControlClient, Option<Login>)> {
         Address::Tls { server, ca, login } => {
             let host = server.rsplit_once(':').map_or(server.as_str(), |(host, _)| host).trim_matches(['[', ']']);
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            let tls =
-                rustls::ClientConfig::builder().with_root_certificates(roots(ca.as_deref())?).with_no_client_auth();
+            let tls = tls_builder(ca.as_deref())?.with_no_client_auth();
             let stream = TcpStream::connect(server).await?;
             stream.set_nodelay(true)?;
             let stream = tokio_rustls::TlsConnector::from(Arc::new(tls)).connect(name, stream).await?;
             Ok((speak(stream), Some(login.clone())))
         }
     }
+}
+
+/// A TLS client that trusts [`roots`].
+pub fn tls_builder(ca: Option<&Path>) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    Ok(builder.with_safe_default_protocol_versions().map_err(io::Error::other)?.with_root_certificates(roots(ca)?))
 }
 
 /// The certificates in a PEM file, or else the system's.

@@ -1,0 +1,251 @@
+//! The checks that involve more than one value, and the parts of a configuration that follow from the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::Mistake;
+use super::{
+    Action, Agent, CONNECT_AGENT, CONNECT_QUEUE, Config, Connector, Package, Plan, Processor, Routes, SERVICE_AGENT,
+    SERVICE_QUEUE, Service, Step,
+};
+use crate::expr::{Expr, suggest};
+use crate::model::{Name, TargetKind};
+
+pub(super) fn complete(config: &mut Config) -> Result<(), Vec<Mistake>> {
+    let routed = config.processors.values().flat_map(|processor| &processor.queues).map(|route| route.name.clone());
+    for name in routed.chain([SERVICE_QUEUE.into(), CONNECT_QUEUE.into()]) {
+        config.queues.entry(name).or_default();
+    }
+    let mut checker = Checker { config, keys: Vec::new(), mistakes: Vec::new(), routes: Routes::default() };
+    checker.everything();
+    let Checker { mistakes, routes, .. } = checker;
+    if !mistakes.is_empty() {
+        return Err(mistakes);
+    }
+    config.routes = routes;
+    config.plans = Plan::all(config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
+    add_standard_agents(config);
+    Ok(())
+}
+
+/// They take every queue that no other agent names: the connect agent those that only calls are routed to.
+fn add_standard_agents(config: &mut Config) {
+    for queue in config.queues.keys() {
+        if config.agents.values().any(|agent| agent.queues.contains(queue)) {
+            continue;
+        }
+        let mut users = config.plans.values().filter(|plan| plan.queues().any(|name| name == queue)).peekable();
+        let only_calls = users.peek().is_some() && users.all(|plan| plan.target.kind() == TargetKind::Connector);
+        let for_calls = &**queue == CONNECT_QUEUE || (only_calls && &**queue != SERVICE_QUEUE);
+        let agent = config.agents.entry(if for_calls { CONNECT_AGENT } else { SERVICE_AGENT }.into()).or_default();
+        agent.queues.push(queue.clone());
+    }
+    for name in [SERVICE_AGENT, CONNECT_AGENT] {
+        config.agents.entry(name.into()).or_default();
+    }
+}
+
+pub(super) struct Checker<'a> {
+    pub config: &'a Config,
+    /// The table being checked.
+    keys: Vec<String>,
+    mistakes: Vec<Mistake>,
+    routes: Routes,
+}
+
+impl<'a> Checker<'a> {
+    /// Records a mistake at `key` (dotted) in the table being checked.
+    pub fn wrong(&mut self, key: &str, cause: impl Into<String>) {
+        let keys = self.keys.iter().cloned().chain(key.split('.').filter(|key| !key.is_empty()).map(str::to_owned));
+        self.mistakes.push(Mistake { keys: keys.collect(), cause: cause.into() });
+    }
+
+    pub fn require(&mut self, holds: bool, key: &str, cause: &str) {
+        if !holds {
+            self.wrong(key, cause);
+        }
+    }
+
+    pub fn refer<T>(
+        &mut self,
+        key: &str,
+        name: Option<&Name>,
+        kind: &str,
+        known: &'a BTreeMap<Name, T>,
+    ) -> Option<&'a T> {
+        let name = name?;
+        if !known.contains_key(name) {
+            self.wrong(key, format!("there is no {kind} `{name}`{}", suggest(name, known.keys().map(|name| &**name))));
+        }
+        known.get(name)
+    }
+
+    pub fn each<T>(&mut self, kind: &str, tables: &BTreeMap<Name, T>, check: impl Fn(&mut Self, &Name, &T)) {
+        for (name, table) in tables {
+            self.keys = vec![kind.to_owned(), name.to_string()];
+            // Names go into paths, cookies, metric labels and command lines.
+            let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let usable = plain && name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric());
+            self.require(usable || kind == "operator", "", "a name is up to 100 letters, digits, `-`, `_` and `.`");
+            check(self, name, table);
+        }
+        self.keys.clear();
+    }
+
+    fn everything(&mut self) {
+        let config = self.config;
+        self.require(config.daemon.lease.0 >= Duration::from_secs(1), "daemon.lease", "it must be at least 1s");
+        self.require(!config.daemon.node.is_empty(), "daemon.node", "it must not be empty");
+        let has_certificate = config.control.listen.is_none() || config.daemon.tls.is_some();
+        self.require(has_certificate, "control.listen", "it is TLS only, so it needs the certificate in `daemon.tls`");
+        self.each("package", &config.packages, |checker, _, package| checker.package(package));
+        self.each("connector", &config.connectors, |checker, _, connector| checker.connector(connector));
+        self.each("processor", &config.processors, |checker, _, processor| checker.processor(processor));
+        self.each("queue", &config.queues, |_, _, _| {});
+        self.each("service", &config.services, |checker, name, service| checker.service(name, service));
+        self.each("agent", &config.agents, Self::agent);
+    }
+
+    fn package(&mut self, package: &Package) {
+        let built_in = ["none", "passthrough", "basic"];
+        if !built_in.contains(&&*package.auth) && !self.config.auths.contains_key(&package.auth) {
+            let known = self.config.auths.keys().map(|name| &**name).chain(built_in);
+            self.wrong("auth", format!("there is no auth `{}`{}", package.auth, suggest(&package.auth, known)));
+        }
+        self.require(package.max_active() > 0, "pool.max_active", "with 0 nothing could run; -1 is no limit");
+        self.require(
+            package.worker.as_ref().is_none_or(|command| !command.is_empty()),
+            "worker",
+            "the command is empty",
+        );
+    }
+
+    fn connector(&mut self, connector: &Connector) {
+        self.require(connector.url.has_scheme(&["http", "https"]), "url", "it must start with http:// or https://");
+        self.require(!connector.timeout.0.is_zero(), "timeout", "it must be above zero");
+        let statuses = connector.success_status.iter().all(|status| (200..600).contains(status));
+        self.require(statuses, "success_status", "a status is from 200 to 599");
+        self.require(
+            connector.tls.cert.is_some() == connector.tls.key.is_some(),
+            "tls",
+            "`cert` and `key` go together",
+        );
+        self.refer("processor", connector.processor.as_ref(), "processor", &self.config.processors);
+        self.reads_a_result(connector.queue_when.as_ref());
+    }
+
+    fn processor(&mut self, processor: &Processor) {
+        for (at, route) in processor.queues.iter().enumerate() {
+            let key = format!("queues.{at}");
+            if at + 1 == processor.queues.len() {
+                self.require(route.when.is_none(), &key, "the last queue takes what is left, so it has no `when`");
+            } else {
+                self.require(route.when.is_some(), &key, "it has no `when`, so the queues after it would get nothing");
+            }
+            self.reads_only_the_request(&format!("{key}.when"), route.when.as_ref());
+        }
+        let backoff = processor.backoff;
+        self.require((1.0..=1000.0).contains(&backoff.factor), "backoff.factor", "it must be from 1 to 1000");
+        self.require(!backoff.first.0.is_zero(), "backoff.first", "it must be above zero");
+        self.require(!backoff.max.0.is_zero(), "backoff.max", "it must be above zero");
+        self.refer("notify", processor.notify.as_ref(), "connector", &self.config.connectors);
+    }
+
+    fn service(&mut self, name: &Name, service: &Service) {
+        let package = self.refer("package", Some(&service.package), "package", &self.config.packages);
+        self.refer("processor", service.processor.as_ref(), "processor", &self.config.processors);
+        self.endpoint(name, service);
+        self.require(!service.steps.is_empty(), "steps", "a service needs at least one step");
+        self.steps(&service.steps, package.is_none_or(|package| package.worker.is_some()));
+        self.reads_a_result(service.queue_when.as_ref());
+        let early = [
+            ("async_when", &service.async_when),
+            ("order_by", &service.order_by),
+            ("idempotency_key", &service.idempotency_key),
+        ];
+        for (key, expr) in early {
+            self.reads_only_the_request(key, expr.as_ref());
+            let params = || service.rest.iter().flat_map(|route| route.params());
+            let read = expr.iter().flat_map(|expr| expr.names_under("request", "params"));
+            for param in read.filter(|param| !params().any(|known| known == *param)) {
+                self.wrong(key, format!("the route has no parameter `{param}`{}", suggest(param, params())));
+            }
+        }
+        let has_session = !service.end_session || package.is_none_or(|package| package.stateful);
+        self.require(has_session, "end_session", "its package is not `stateful`");
+    }
+
+    fn endpoint(&mut self, name: &Name, service: &Service) {
+        match &service.rest {
+            Some(route) => self.routes.add(route, name).unwrap_or_else(|cause| self.wrong("rest", cause)),
+            None => self.wrong("", "a service needs `rest`"),
+        }
+    }
+
+    fn steps(&mut self, steps: &[Step], has_worker: bool) {
+        for (at, step) in steps.iter().enumerate() {
+            let key = format!("steps.{at}");
+            let known = self.refer(&key, step.connector(), "connector", &self.config.connectors).is_some();
+            match &step.action {
+                Action::Worker { .. } => {
+                    self.require(has_worker, &key, "a `worker` step needs a package with a `worker`")
+                }
+                Action::Call(call) if known && !self.config.is_queued_call(step) => {
+                    let plain = call.delay.is_none() && call.order_by.is_none();
+                    self.require(plain, &key, "`delay` and `order_by` are for a queued call; add mode = \"queue\"");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn agent(&mut self, name: &Name, agent: &Agent) {
+        let config = self.config;
+        if [SERVICE_AGENT, CONNECT_AGENT].contains(&&**name) {
+            self.require(agent.steps.is_empty(), "steps", "a standard agent only drains queues");
+        } else {
+            self.require(
+                agent.queues.is_empty() != agent.steps.is_empty(),
+                "",
+                "an agent has either `queues` or `steps`",
+            );
+        }
+        for (at, queue) in agent.queues.iter().enumerate() {
+            self.refer(&format!("queues.{at}"), Some(queue), "queue", &config.queues);
+            if let Some((other, _)) =
+                config.agents.range::<Name, _>(..name).find(|(_, other)| other.queues.contains(queue))
+            {
+                self.wrong(&format!("queues.{at}"), format!("the agent `{other}` drains this queue already"));
+            }
+        }
+        let package = self.refer("package", agent.package.as_ref(), "package", &config.packages);
+        self.refer("processor", agent.processor.as_ref(), "processor", &config.processors);
+        self.steps(&agent.steps, package.is_some_and(|package| package.worker.is_some()));
+        let (scheduled, has_steps) = (agent.schedule.is_some(), !agent.steps.is_empty());
+        self.require(
+            has_steps || (agent.package.is_none() && agent.processor.is_none()),
+            "",
+            "`package` and `processor` go with `steps`",
+        );
+        self.require(scheduled || agent.timezone.is_none(), "timezone", "it needs a `schedule`");
+        self.require(
+            agent.max_items.is_none() || (scheduled && !has_steps),
+            "max_items",
+            "it needs `queues` and a `schedule`",
+        );
+        self.require(!scheduled || agent.next_run(chrono::Utc::now()).is_some(), "schedule", "this time never comes");
+    }
+
+    fn reads_a_result(&mut self, queue_when: Option<&Expr>) {
+        let holds = queue_when.is_none_or(|expr| expr.reads("result") || expr.reads("clipboard"));
+        let cause = "it is tested after a step has run, but reads neither `result` nor `clipboard`; \
+                     to queue a request without running it, use a service's `async_when`";
+        self.require(holds, "queue_when", cause);
+    }
+
+    fn reads_only_the_request(&mut self, key: &str, expr: Option<&Expr>) {
+        let holds = expr.is_none_or(|expr| !expr.reads("result"));
+        self.require(holds, key, "it is worked out before anything runs, so there is no `result` to read");
+    }
+}

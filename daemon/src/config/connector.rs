@@ -1,0 +1,67 @@
+//! `[connector.N]`.
+
+use std::num::NonZeroU32;
+
+use raincheck_common::rate::Rate;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::package::thirty_seconds;
+use super::{FilePath, FixedHeader, Headers, Signature, Span, Url};
+use crate::expr::Expr;
+use crate::model::Name;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Connector {
+    pub url: Url,
+    /// For one call, from connecting to the last byte of the reply.
+    #[serde(default = "thirty_seconds")]
+    pub timeout: Span,
+    /// Sent with every call, in place of any of the same name.
+    #[serde(default)]
+    pub headers: Headers<FixedHeader>,
+    #[serde(default)]
+    pub tls: ClientTls,
+    /// Whether a `call` step waits for it or queues it.
+    #[serde(default)]
+    pub mode: CallMode,
+    /// For its queued calls.
+    pub processor: Option<Name>,
+    pub queue_when: Option<Expr>,
+    pub reject_when: Option<Expr>,
+    /// Statuses beside 2xx that count as success.
+    #[serde(default)]
+    pub success_status: Vec<u16>,
+    pub sign: Option<Signature>,
+    /// Such as `50/s`, for the whole cluster.
+    #[schemars(with = "Option<String>")]
+    pub rate: Option<Rate>,
+    pub breaker: Option<Breaker>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CallMode {
+    #[default]
+    Run,
+    Queue,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClientTls {
+    /// Trusted in place of the system's roots.
+    pub ca: Option<FilePath>,
+    pub cert: Option<FilePath>,
+    pub key: Option<FilePath>,
+}
+
+/// After so many failures in a row, no call is made for `cooldown`; then one is tried.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Breaker {
+    pub failures: NonZeroU32,
+    #[serde(default = "thirty_seconds")]
+    pub cooldown: Span,
+}

@@ -1,0 +1,110 @@
+//! From a TOML file to validated, compiled data. No pools, clients or tasks.
+//!
+//! A value is checked as it is read, so its error has its place in the file. What involves several tables is checked in
+//! `check`, which names a place by its keys. After [`load`], every name refers to something.
+
+mod agent;
+mod auth;
+mod check;
+mod connector;
+mod daemon;
+mod error;
+mod package;
+mod plan;
+mod processor;
+mod routes;
+mod service;
+mod step;
+mod values;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use agent::*;
+pub use auth::*;
+pub use connector::*;
+pub use daemon::*;
+pub use error::ConfigError;
+pub use package::*;
+pub use plan::Plan;
+pub use processor::*;
+pub use routes::{NoRoute, RestRoute, Routes};
+use schemars::JsonSchema;
+use serde::Deserialize;
+pub use service::*;
+pub use step::*;
+pub use values::*;
+
+use crate::model::{Message, Name, Target, digest};
+
+/// Raincheck's configuration file.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub daemon: Daemon,
+    pub control: Control,
+    pub warnings: Thresholds,
+    #[serde(rename = "package")]
+    pub packages: BTreeMap<Name, Arc<Package>>,
+    #[serde(rename = "service")]
+    pub services: BTreeMap<Name, Arc<Service>>,
+    #[serde(rename = "connector")]
+    pub connectors: BTreeMap<Name, Arc<Connector>>,
+    #[serde(rename = "processor")]
+    pub processors: BTreeMap<Name, Arc<Processor>>,
+    /// After loading, every queue that exists.
+    #[serde(rename = "queue")]
+    pub queues: BTreeMap<Name, Queue>,
+    /// After loading, the two standard agents too.
+    #[serde(rename = "agent")]
+    pub agents: BTreeMap<Name, Agent>,
+    #[serde(rename = "operator")]
+    pub operators: BTreeMap<Name, Operator>,
+    #[serde(rename = "auth")]
+    pub auths: BTreeMap<Name, Auth>,
+
+    #[serde(skip)]
+    pub plans: HashMap<Target, Arc<Plan>>,
+    #[serde(skip)]
+    pub routes: Routes,
+    #[serde(skip)]
+    pub folder: PathBuf,
+    /// The same on nodes whose files differ only in layout, comments, `[daemon]` and `[control]`.
+    #[serde(skip)]
+    pub hash: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Secrets {
+    Read,
+    /// For checking a file away from the machine that has them.
+    Skip,
+}
+
+pub fn load(path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
+    let unreadable = |cause: &dyn std::fmt::Display| ConfigError::whole_file(path, cause);
+    let bytes = std::fs::read(path).map_err(|cause| unreadable(&cause))?;
+    let text = Message::decode(&bytes, None).map_err(|cause| unreadable(&format!("it {}", cause.0)))?;
+    parse(&text, &std::path::absolute(path).map_err(|cause| unreadable(&cause))?, secrets)
+}
+
+/// `path` names the file in errors, and relative paths start at its folder.
+pub fn parse(text: &str, path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
+    let folder = path.parent().unwrap_or(Path::new(".")).to_owned();
+    let parsed = values::reading(&folder, secrets, || toml::from_str::<Config>(text));
+    let mut config = parsed.map_err(|error| ConfigError::syntax(path, text, &error))?;
+    config.folder = folder;
+    config.hash = shared_hash(text);
+    check::complete(&mut config).map_err(|mistakes| ConfigError::mistakes(path, text, mistakes))?;
+    Ok(config)
+}
+
+fn shared_hash(text: &str) -> String {
+    let mut table: toml::Table = text.parse().unwrap_or_default();
+    table.retain(|key, _| !matches!(key, "daemon" | "control"));
+    hex::encode(&digest([table.to_string().as_bytes()])[..6])
+}
