@@ -19,6 +19,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how the rig fails a test")]
 
 mod backend;
+mod bank;
 mod certificates;
 mod client;
 mod control;
@@ -33,6 +34,7 @@ mod raw;
 mod wait;
 
 pub use backend::{Answer, Backend, Gate};
+pub use bank::Bank;
 pub use certificates::{Authority, Identity};
 pub use client::{Client, Request};
 pub use daemon::Daemon;
