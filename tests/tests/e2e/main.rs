@@ -4,4 +4,27 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod agents;
+mod bad_input;
+mod calls;
+mod clocks;
+mod cluster;
+mod database;
+mod disk;
+mod duplicates;
+mod durability;
+mod examples;
+mod faults;
+mod flow;
+mod forwarding;
+mod lifecycle;
+mod mending;
+mod model;
+mod modes;
+mod order;
+mod receipts;
+mod responses;
+mod retries;
 mod rig;
+mod steps;
+mod transfer;

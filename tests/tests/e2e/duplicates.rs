@@ -1,0 +1,88 @@
+//! Idempotency keys.
+
+use raincheck_tests::prelude::*;
+
+fn keyed(daemon: &Daemon, path: &str) -> Request {
+    daemon.request("POST", path).header("idempotency-key", "once").json(json!({ "sum": 5 }))
+}
+
+#[test]
+fn repeats_at_once_or_after_a_restart_get_the_same_receipt() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let ids = in_parallel(32, 32, |_| keyed(&daemon, "/loans/1").send().receipt());
+    daemon.succeeded(&ids[0]);
+    daemon.restart();
+    let again = keyed(&daemon, "/loans/1").send().receipt();
+    assert!(ids.iter().all(|id| *id == again));
+    assert_eq!(backend.count(), 1);
+}
+
+#[test]
+fn a_repeat_in_a_waiting_mode_gets_a_receipt_and_later_the_stored_result() {
+    let backend = Backend::start();
+    backend.always(Reply::new(201).with_json(json!({ "loan": 9 })));
+    let gate = backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error"));
+    let first = keyed(&daemon, "/loans/1").spawn();
+    let call = &backend.wait_for(1)[0];
+    assert_eq!(keyed(&daemon, "/loans/1").send().receipt(), call.header("raincheck-item"));
+    gate.open();
+    for reply in [first.join().unwrap(), keyed(&daemon, "/loans/1").send()] {
+        assert_eq!((reply.status, reply.json()), (201, json!({ "loan": 9 })));
+    }
+    assert_eq!(backend.count(), 1);
+}
+
+#[test]
+fn a_key_reused_for_another_request_is_refused() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async").service("rest = 'ANY /loans/{number}'"));
+    keyed(&daemon, "/loans/1").send().receipt();
+    keyed(&daemon, "/loans/2").send().problem(422);
+    keyed(&daemon, "/loans/1?now").send().problem(422);
+    keyed(&daemon, "/loans/1").json(json!({ "sum": 6 })).send().problem(422);
+    daemon.request("PUT", "/loans/1").header("idempotency-key", "once").json(json!({ "sum": 5 })).send().problem(422);
+    assert_eq!(daemon.items().len(), 1);
+}
+
+#[test]
+fn a_key_belongs_to_one_service_and_one_caller() {
+    let backend = Backend::start();
+    let other =
+        "[service.card]\npackage = 'loans'\nrest = 'POST /cards'\nmode = 'async'\nsteps = [{ forward = 'core' }]";
+    let daemon = Daemon::start(Front::new(&backend, "async").and(other));
+    for _ in 0..2 {
+        for (path, user) in [("/loans/1", "ann"), ("/loans/1", "bob"), ("/cards", "ann")] {
+            keyed(&daemon, path).basic(user, "secret").send().receipt();
+        }
+    }
+    assert_eq!(daemon.items().len(), 3);
+}
+
+#[test]
+fn a_key_from_an_expression_ignores_the_rest_of_the_request() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async").service("idempotency_key = 'request.data.event'"));
+    let ids = [(1, 1), (1, 2), (2, 1)]
+        .map(|(event, sent)| daemon.submit("/loans/1", json!({ "event": event, "sent": sent })));
+    assert!(ids[0] == ids[1] && ids[0] != ids[2]);
+}
+
+#[test]
+fn a_key_is_freed_by_a_failure_that_the_caller_saw_and_by_the_end_of_its_item() {
+    let backend = Backend::start();
+    backend.script([404, 200, 201]);
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error"));
+    assert_eq!([(); 3].map(|()| keyed(&daemon, "/loans/1").send().status), [404, 200, 200]);
+    assert_eq!(daemon.ask("items delete --status succeeded --yes")["done"], 1);
+    assert_eq!(keyed(&daemon, "/loans/1").send().status, 201);
+}
+
+#[test]
+fn a_service_that_cannot_queue_leaves_the_key_to_the_backend() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "sync"));
+    assert_eq!([(); 2].map(|()| keyed(&daemon, "/loans/1").send().status), [200, 200]);
+    assert_eq!(backend.calls().iter().map(|call| call.header("idempotency-key")).collect::<Vec<_>>(), ["once"; 2]);
+}

@@ -1,0 +1,79 @@
+//! What survives a SIGKILL.
+
+use std::os::unix::fs::PermissionsExt;
+
+use raincheck_tests::prelude::*;
+
+#[test]
+fn attempts_that_a_kill_interrupts_run_again_and_are_recorded_as_unknown() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "async").processor("backoff = { first = '1h', max = '1h' }"));
+    let ids = in_parallel(20, 4, |_| daemon.submit("/loans/1", json!({})));
+    backend.wait_for(20);
+    daemon.restart();
+    backend.wait_for(40);
+    gate.open();
+    for id in ids {
+        assert_eq!(daemon.succeeded(&id).attempts, 2);
+        assert_eq!(daemon.verdicts(&id), [Verdict::Unknown, Verdict::Success]);
+    }
+}
+
+#[test]
+fn a_first_try_that_must_not_be_repeated_is_parked_by_a_kill() {
+    let backend = Backend::start();
+    backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error").processor("on_unknown = 'break'"));
+    let mut caller = daemon.raw();
+    caller.send("POST /loans/1 HTTP/1.1\r\nHost: front.test\r\nContent-Length: 0\r\n\r\n");
+    let call = &backend.wait_for(1)[0];
+    daemon.restart();
+    assert_eq!(daemon.broken(call.header("raincheck-item")).reason, Some(Reason::Unknown));
+    assert_eq!(backend.count(), 1);
+}
+
+#[test]
+fn an_item_that_is_always_interrupted_runs_out_of_attempts() {
+    let backend = Backend::start();
+    backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "async").processor("max_attempts = 2"));
+    let id = daemon.submit("/loans/1", json!({}));
+    for attempt in 1..=2 {
+        backend.wait_for(attempt);
+        daemon.restart();
+    }
+    assert_eq!(daemon.broken(&id).attempts, 2);
+}
+
+#[test]
+fn stops_pauses_and_limits_outlive_a_kill_and_so_does_the_backlog() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    daemon.ask("agents stop process-service-queue");
+    daemon.ask("queues pause connect");
+    daemon.ask("queues limit service --concurrency 7");
+    in_parallel(300, 16, |number| daemon.submit(&format!("/loans/{number}"), json!({})));
+    daemon.restart();
+
+    let state =
+        || (daemon.queue("service").scheduled, daemon.queue("service").concurrency, daemon.queue("connect").paused);
+    until_equal(state, (300, 7, true));
+    assert_eq!(
+        (daemon.warning(WarningCode::AgentStopped).target.as_str(), backend.count()),
+        ("agent process-service-queue", 0)
+    );
+    daemon.ask("agents start process-service-queue");
+    assert!(daemon.settled().iter().all(|item| item.status == Status::Succeeded));
+    assert_eq!(backend.count(), 300);
+}
+
+#[test]
+fn the_store_is_for_its_owner_alone() {
+    let backend = Backend::start();
+    let daemon = Daemon::new(Front::new(&backend, "async")).on_sqlite().started();
+    daemon.submit("/loans/1", json!({}));
+    for name in ["raincheck.db", "raincheck.db-wal", "raincheck.db-shm"] {
+        assert_eq!(daemon.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{name}");
+    }
+}

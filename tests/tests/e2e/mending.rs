@@ -1,0 +1,182 @@
+//! Finding broken items and putting them right.
+
+use raincheck_common::api::RefusalCode;
+use raincheck_common::change::{ItemAction, JobState, JobVerb};
+use raincheck_common::select::Filter;
+use raincheck_tests::prelude::*;
+
+#[test]
+fn the_mend_for_a_wrong_address_is_fix_reload_requeue() {
+    let backend = Backend::start();
+    backend.script([503, 503, 200]);
+    let daemon = Daemon::start(Front::to(&format!("http://127.0.0.1:{}", free_port()), "async"));
+    let id = daemon.submit("/loans/1", json!({}));
+    assert_eq!(daemon.command(["items", "wait", &id]).code, 1);
+    until_equal(|| daemon.queue("service").broken, 1);
+
+    daemon.reload(Front::new(&backend, "async"));
+    assert_eq!(daemon.ask(["items", "requeue", &id]), json!({ "done": 1, "skipped": 0 }));
+    assert_eq!(daemon.ask(["items", "wait", &id])["attempts"], 6);
+    assert_eq!(daemon.detail(&id).history.iter().map(|entry| entry.attempt).collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6]);
+    assert_eq!(daemon.ask(["items", "requeue", &id]), json!({ "done": 0, "skipped": 1 }));
+    assert!(daemon.rows("audit").iter().any(|entry| entry["action"].as_str().unwrap().contains("requeue")));
+}
+
+/// Three broken items with one cause, one with another, and two that will be tried again.
+fn troubled(backend: &Backend) -> Daemon {
+    backend.answer(|call| {
+        let number = call.json()["number"].as_u64().unwrap();
+        let status = [404, 404, 404, 422, 423, 423][usize::try_from(number).unwrap()];
+        Reply::new(status).with_body("text/plain", format!("trouble with loan {}", 7000 + number))
+    });
+    let front = Front::new(backend, "async").service("order_by = 'request.params.number'");
+    let daemon = Daemon::start(front.processor("backoff = { first = '1h', max = '1h' }"));
+    for number in 0..6 {
+        let id =
+            daemon.submit(&format!("/loans/L{number}"), json!({ "number": number, "note": format!("{number}0%_off") }));
+        until("its first attempt", || daemon.item(&id).error);
+    }
+    daemon
+}
+
+#[test]
+fn causes_fold_numbers_and_keep_the_status() {
+    let backend = Backend::start();
+    let daemon = troubled(&backend);
+    let causes = || daemon.rpc(async |rpc, context| rpc.causes(context).await).unwrap();
+    let groups = || causes().iter().map(|cause| (cause.status, cause.count)).collect::<Vec<_>>();
+    until_equal(groups, [(Status::Broken, 3), (Status::Broken, 1), (Status::Scheduled, 2)]);
+    for (cause, status) in causes().iter().zip(["404", "422", "423"]) {
+        assert!(cause.cause.contains(status) && !cause.cause.contains("700"), "{cause:?}");
+    }
+}
+
+#[test]
+fn filters_narrow_the_list() {
+    let backend = Backend::start();
+    let daemon = troubled(&backend);
+    let third = daemon.items()[3].created_at.to_rfc3339().replace("+00:00", "Z");
+    for (filter, keys) in [
+        ("--queue service --service loan", "L5 L4 L3 L2 L1 L0"),
+        ("--limit 2", "L5 L4"),
+        ("--status scheduled", "L5 L4"),
+        ("--reason rejected --cause 404", "L2 L1 L0"),
+        ("--key L3", "L3"),
+        ("--search 7001", "L1"),
+        ("--search 20%_off", "L2"),
+        ("--search 2%off", ""),
+        (&format!("--since {third}"), "L5 L4 L3 L2"),
+        (&format!("--until {third}"), "L1 L0"),
+        ("--connector core", ""),
+        ("--reason exhausted", ""),
+    ] {
+        let rows = daemon.rows(format!("items list {filter}"));
+        assert_eq!(rows.iter().map(|row| row["key"].as_str().unwrap()).collect::<Vec<_>>().join(" "), keys, "{filter}");
+    }
+}
+
+#[test]
+fn an_action_by_filter_needs_consent_and_takes_only_broken_items_unless_told() {
+    let backend = Backend::start();
+    let daemon = troubled(&backend);
+    assert_ne!(daemon.command("items delete --queue service").code, 0);
+    daemon.ask("items delete --queue service --dry-run");
+    assert_eq!(daemon.items().len(), 6);
+    assert_eq!(daemon.ask("items cancel --cause 422 --yes")["done"], 1);
+    assert_eq!(daemon.ask("items delete --queue service --yes")["done"], 3);
+    assert_eq!(daemon.ask("items delete --queue service --yes")["done"], 0);
+
+    backend.always(200);
+    assert_eq!(daemon.ask("items requeue --status scheduled --yes")["done"], 2);
+    let statuses: Vec<_> = daemon.settled().iter().map(|item| item.status).collect();
+    assert_eq!(statuses, [Status::Succeeded, Status::Succeeded, Status::Cancelled]);
+}
+
+#[test]
+fn an_action_takes_the_items_that_matched_when_it_began_once_each() {
+    let backend = Backend::start();
+    backend.always(404);
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    in_parallel(600, 8, |_| daemon.submit("/loans/1", json!({})));
+    daemon.settled();
+    let requeue = ItemAction::Requeue { rate: None, force: false };
+    let job = daemon.rpc(async |rpc, context| rpc.prepare(context, requeue, Filter::default().into()).await).unwrap();
+    let late = daemon.broken(&daemon.submit("/loans/2", json!({})));
+
+    let tell = |verb| daemon.rpc(async |rpc, context| rpc.job(context, job.id, verb).await).unwrap();
+    tell(JobVerb::Start { rate: None });
+    until_equal(|| tell(JobVerb::Watch).state, JobState::Finished);
+    assert!(daemon.settled().iter().all(|item| item.attempts == if item.id == late.id { 1 } else { 2 }));
+    assert_eq!(backend.count(), 1201);
+}
+
+#[test]
+fn a_running_item_is_left_alone() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let id = daemon.submit("/loans/1", json!({}));
+    backend.wait_for(1);
+    daemon.write("body", "{}");
+    for verb in ["requeue", "cancel", "delete"] {
+        assert_eq!(daemon.command(["--json", "items", verb, &id]).json()["skipped"], 1, "{verb}");
+    }
+    assert_eq!(daemon.command(["items", "edit", &id, "--body", "body"]).code, 1);
+    gate.open();
+    assert_eq!(daemon.succeeded(&id).attempts, 1);
+}
+
+#[test]
+fn an_edit_keeps_the_old_body_and_changes_the_idempotency_key() {
+    let backend = Backend::start();
+    backend.script([422, 200]);
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let id = daemon.broken(&daemon.submit("/loans/1", json!({ "rate": "for" }))).id;
+    daemon.write("mended.json", r#"{"rate": "four"}"#);
+    daemon.command(["items", "edit", &id, "--body", "mended.json"]).ok();
+    daemon.ask(["items", "requeue", &id]);
+    daemon.succeeded(&id);
+
+    let calls = backend.calls();
+    assert_eq!(calls[1].json(), json!({ "rate": "four" }));
+    assert_ne!(calls[0].header("idempotency-key"), calls[1].header("idempotency-key"));
+    assert_eq!(daemon.verdicts(&id), [Verdict::Rejected, Verdict::Edited, Verdict::Success]);
+    assert_eq!(daemon.detail(&id).history[1].body.clone().unwrap().0, br#"{"rate":"for"}"#);
+}
+
+#[test]
+fn secrets_are_masked_everywhere_but_in_an_export() {
+    let backend = Backend::start();
+    backend.answer(|call| Reply::new(400).with_body("application/json", &call.body));
+    let daemon = Daemon::start(Front::new(&backend, "async").service("redact = ['pin']"));
+    let request = daemon.request("POST", "/loans/1").header("authorization", "Bearer hush-token");
+    let id =
+        daemon.broken(&request.json(json!({ "cards": [{ "pin": "hush-pin", "kind": "debit" }] })).send().receipt()).id;
+    let shown =
+        [daemon.ask(["items", "show", &id]), daemon.ask("items list"), daemon.ask("causes"), daemon.log().into()];
+    assert!(shown[0].to_string().contains("debit") && !json!(shown).to_string().contains("hush"), "{shown:#?}");
+    let export = daemon.command("items export --queue service").ok().stdout;
+    assert!(export.contains("hush-pin") && export.contains("hush-token"));
+}
+
+#[test]
+fn a_trial_runs_the_steps_and_stores_nothing() {
+    let backend = Backend::start();
+    backend.always(423);
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let trial = daemon.command("--json try loan").json();
+    assert_eq!((&trial["verdict"], &trial["steps"][0]["status"]), (&json!("retry"), &json!(423)));
+    assert_eq!((backend.count(), daemon.items().len()), (1, 0));
+}
+
+#[test]
+fn wrong_names_and_versions_are_refused() {
+    let daemon = Daemon::start(Front::to("http://127.0.0.1:1", "async"));
+    for words in ["queues pause absent", "agents stop absent", "items show absent", "call absent", "try absent"] {
+        daemon.command(words).says(1, "absent");
+    }
+    let hello = daemon.rpc(async |rpc, context| rpc.hello(context, u32::MAX, None).await);
+    assert!(matches!(hello, Err(raincheck_common::client::Error::Refused(why)) if why.code == RefusalCode::Version));
+    daemon.kill();
+    assert_eq!(daemon.command("status").code, 3);
+}
