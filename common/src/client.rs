@@ -9,13 +9,15 @@ use rustls::client::WantsClientCert;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ConfigBuilder};
-use tarpc::client::RpcError;
+use tarpc::client::{Channel, RpcError};
 use tarpc::tokio_serde::formats::Json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::api::{Answer, ControlClient, Login, MAX_FRAME, PROTOCOL, Refusal, Welcome};
+use crate::api::{
+    Answer, ControlClient, ControlRequest, ControlResponse, Login, MAX_FRAME, PROTOCOL, Refusal, Welcome,
+};
 
 /// A daemon that is stopped, or a link that drops packets, must not hang a script.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,19 +60,30 @@ pub enum Error {
     Refused(#[from] Refusal),
 }
 
+type Wire = Channel<ControlRequest, ControlResponse>;
+
 /// A connection on which versions have been exchanged. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub rpc: ControlClient,
     pub welcome: Welcome,
+    wire: Wire,
 }
 
 impl Client {
     pub async fn connect(address: &Address) -> Result<Self, Error> {
         let opened = tokio::time::timeout(CONNECT_TIMEOUT, open(address)).await.unwrap_or_else(|late| Err(late.into()));
-        let (rpc, login) = opened.map_err(|cause| Error::NoDaemon { address: address.to_string(), cause })?;
-        let welcome = answer(rpc.hello(within(CONNECT_TIMEOUT), PROTOCOL, login).await)?;
-        Ok(Self { rpc, welcome })
+        let absent = |cause| Error::NoDaemon { address: address.to_string(), cause };
+        let (wire, login) = opened.map_err(absent)?;
+        let rpc = ControlClient::from(wire.clone());
+        let hello = rpc.hello(within(CONNECT_TIMEOUT), PROTOCOL, login).await;
+        let welcome = hello.map_err(|cause| absent(io::Error::other(cause)))??;
+        Ok(Self { rpc, welcome, wire })
+    }
+
+    /// Calls a method that is chosen at run time.
+    pub async fn send(&self, limit: Duration, request: ControlRequest) -> Result<ControlResponse, Error> {
+        Ok(self.wire.call(within(limit), request).await?)
     }
 }
 
@@ -86,7 +99,7 @@ pub fn answer<T>(reply: Result<Answer<T>, RpcError>) -> Result<T, Error> {
     Ok(reply??)
 }
 
-async fn open(address: &Address) -> io::Result<(ControlClient, Option<Login>)> {
+async fn open(address: &Address) -> io::Result<(Wire, Option<Login>)> {
     match address {
         Address::Socket(path) => Ok((speak(UnixStream::connect(path).await?), None)),
         Address::Tls { server, ca, login } => {
@@ -121,7 +134,7 @@ pub fn roots(file: Option<&Path>) -> io::Result<rustls::RootCertStore> {
     if roots.is_empty() { Err(unusable(&"it holds no PEM certificate")) } else { Ok(roots) }
 }
 
-fn speak(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> ControlClient {
+fn speak(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Wire {
     let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_framed(stream);
-    ControlClient::new(tarpc::client::Config::default(), tarpc::serde_transport::new(frames, Json::default())).spawn()
+    tarpc::client::new(tarpc::client::Config::default(), tarpc::serde_transport::new(frames, Json::default())).spawn()
 }

@@ -25,6 +25,11 @@ impl Status {
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Scheduled | Self::Running)
     }
+
+    /// Whether its body may be replaced.
+    pub fn is_editable(self) -> bool {
+        !matches!(self, Self::Running | Self::Succeeded)
+    }
 }
 
 /// Why an item is broken.
