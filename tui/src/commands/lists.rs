@@ -1,0 +1,57 @@
+//! `status`, and the lists that come whole.
+
+use chrono::Utc;
+use raincheck_common::client::{Client, answer, within};
+use raincheck_common::text::visible;
+
+use super::Output;
+use crate::cli::List;
+use crate::{PATIENCE, words};
+
+/// Returns whether there is no warning.
+pub async fn status(client: &Client, out: &mut Output) -> anyhow::Result<bool> {
+    let overview = answer(client.rpc.overview(within(PATIENCE)).await)?;
+    let is_well = overview.warnings.is_empty();
+    if out.json {
+        out.value(&overview)?;
+        return Ok(is_well);
+    }
+    // Warnings come first and uncut, since a monitor shows the first line.
+    for warning in &overview.warnings {
+        out.line(visible(&format!("{}  {}: {}", words::level(warning.level), warning.target, warning.text)))?;
+    }
+    if is_well {
+        out.line("OK  nothing needs attention")?;
+    }
+    let up = words::span((overview.at - overview.started_at).as_seconds_f64());
+    out.line("")?;
+    out.line(visible(&format!("Node   {}, version {}, up {up}", overview.node, overview.version)))?;
+    out.line(visible(&format!("Store  {}", words::store(&overview.store))))?;
+    out.line("")?;
+    out.table(&overview.queues, overview.at)?;
+    Ok(is_well)
+}
+
+pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Result<()> {
+    let (rpc, context, now) = (&client.rpc, within(PATIENCE), Utc::now());
+    let overview = async || answer(rpc.overview(context).await);
+    let endpoints = async || answer(rpc.endpoints(context).await);
+    match list {
+        List::Causes => out.table(&answer(rpc.causes(context).await)?, now),
+        List::Requestors => out.table(&answer(rpc.requestors(context).await)?, now),
+        List::Audit { limit } => out.table(&answer(rpc.audit(context, limit).await)?, now),
+        List::Queues => out.table(&overview().await?.queues, now),
+        List::Pools => out.table(&overview().await?.pools, now),
+        List::Agents => out.table(&overview().await?.agents, now),
+        List::Listeners => out.table(&overview().await?.listeners, now),
+        List::Nodes => out.table(&overview().await?.nodes, now),
+        List::Jobs => out.table(&overview().await?.jobs, now),
+        List::Connectors => out.table(&endpoints().await?.connectors, now),
+        List::Services { package } => {
+            let mut services = endpoints().await?.services;
+            services.retain(|service| package.as_ref().is_none_or(|package| service.package == *package));
+            out.table(&services, now)
+        }
+    }?;
+    Ok(())
+}

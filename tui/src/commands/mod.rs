@@ -1,0 +1,116 @@
+//! The scripted commands.
+
+mod act;
+mod items;
+mod lists;
+mod output;
+mod rpc;
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::CommandFactory;
+use raincheck_common::change::{Change, Changed};
+use raincheck_common::client::{self, Client, answer, within};
+use raincheck_common::data::Data;
+use raincheck_common::trial::{Call, TrialRequest};
+
+pub use self::output::Output;
+use crate::cli::{Cli, Command, Daemon, Intent, Message};
+use crate::{PATIENCE, document, job, words};
+
+/// For a drain, a backup or a trial, which take as long as they take.
+const UNHURRIED: Duration = Duration::from_secs(24 * 3600);
+
+pub async fn run(command: Command, daemon: &Daemon, json: bool) -> anyhow::Result<ExitCode> {
+    let mut out = Output::new(json);
+    let passed = perform(command.intent()?, daemon, &mut out).await;
+    let flushed = out.finish();
+    let passed = passed?;
+    flushed?;
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns false if the command ran and its answer was no.
+async fn perform(intent: Intent, daemon: &Daemon, out: &mut Output) -> anyhow::Result<bool> {
+    let connect = async || anyhow::Ok(Client::connect(&daemon.address()?).await?);
+    match intent {
+        Intent::Status { check } => return Ok(lists::status(&connect().await?, out).await? || !check),
+        Intent::Wait { id, timeout } => return items::wait(&connect().await?, id, timeout, out).await,
+        Intent::Act(act) => act::run(&connect().await?, act, out).await?,
+        Intent::List(list) => lists::print(&connect().await?, list, out).await?,
+        Intent::Items { filter, limit } => items::list(&connect().await?, filter.into(), limit, out).await?,
+        Intent::Show { id } => items::show(&connect().await?, id, out).await?,
+        Intent::Edit { id, body } => items::edit(&connect().await?, id, read(&body)?, out).await?,
+        Intent::Export { selection, output } => items::export(&connect().await?, selection, output, out).await?,
+        Intent::Import { file } => items::import(&connect().await?, open(&file)?, out).await?,
+        Intent::Rpc { method, arguments } => {
+            let request = rpc::request(&method, arguments)?;
+            rpc::send(&connect().await?, request, out).await?;
+        }
+        Intent::Change(asked) => {
+            let changed = change(&connect().await?, asked).await?;
+            out.say(&changed, &report(&changed))?;
+        }
+        Intent::StopJob { id } => {
+            let job = job::stop(&connect().await?, id).await?;
+            out.say(&job, &words::progress(&job))?;
+        }
+        Intent::Call { connector, message: Message { method, path, headers, data }, delay } => {
+            let delay_ms = delay.as_millis().try_into().context("that delay is too long")?;
+            let call = Call { connector, method, path, headers, body: body(data.as_deref())?, delay_ms };
+            let receipt = answer(connect().await?.rpc.call(within(PATIENCE), call).await)?;
+            out.say(&receipt, &receipt.id)?;
+        }
+        Intent::Try { service, message: Message { method, path, headers, data } } => {
+            let request = TrialRequest { service, method, path, headers, body: body(data.as_deref())? };
+            let trial = answer(connect().await?.rpc.trial(within(UNHURRIED), request).await)?;
+            out.document(&trial, &document::trial::sections(&trial))?;
+        }
+        Intent::Completions(shell) => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "raincheck", &mut script);
+            out.line(String::from_utf8(script)?.trim_end())?;
+        }
+        Intent::Man(folder) => fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .with_context(|| format!("cannot write to {}", folder.display()))?,
+    }
+    Ok(true)
+}
+
+pub async fn change(client: &Client, change: Change) -> Result<Changed, client::Error> {
+    let limit = if matches!(change, Change::Drain | Change::Backup { .. }) { UNHURRIED } else { PATIENCE };
+    answer(client.rpc.change(within(limit), change).await)
+}
+
+pub fn report(changed: &Changed) -> String {
+    let text = words::capitalised(&changed.text);
+    match changed.needs_restart.as_slice() {
+        [] => text,
+        keys => format!("{}. These take effect only after a restart: {}", text.trim_end_matches('.'), keys.join(", ")),
+    }
+}
+
+/// `-` is standard input.
+fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?)))
+}
+
+fn read(path: &Path) -> anyhow::Result<Data> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Data(bytes))
+}
+
+fn body(file: Option<&Path>) -> anyhow::Result<Data> {
+    Ok(file.map(read).transpose()?.unwrap_or_default())
+}

@@ -1,0 +1,100 @@
+//! The console.
+//!
+//! [`state`] turns each event into a new state and a list of effects, and does no I/O. [`view`] draws a state. [`link`]
+//! makes every call in a task of its own, so no key ever waits for the daemon. This file is the loop that joins them.
+
+mod editor;
+mod keys;
+mod link;
+mod message;
+mod state;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use chrono::Utc;
+use raincheck_common::client::{Address, Client, answer, within};
+use tokio::time::{Instant, sleep_until};
+
+use self::link::Link;
+use self::message::{Effect, Event};
+use self::state::State;
+use self::terminal::{Stop, Terminal};
+use self::view::Look;
+use crate::PATIENCE;
+use crate::cli::{self, usage};
+use crate::commands::Output;
+
+/// A frame waits this long for more events, so that a key and the answer that it asks for are drawn as one.
+const GATHER: Duration = Duration::from_millis(12);
+/// With no daemon to send anything, the age of the picture still has to move.
+const TICK: Duration = Duration::from_secs(1);
+
+pub async fn run(address: Address, options: &cli::Console) -> anyhow::Result<()> {
+    let client = Client::connect(&address).await?;
+    let overview = answer(client.rpc.overview(within(PATIENCE)).await)?;
+    let state = State::new(client.welcome.clone(), overview, options.screen.unwrap_or_default(), options.read_only);
+    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let look = Look { ascii: options.ascii, colour, interactive: !options.once };
+    if options.once {
+        return once(&client, state, look, options.size.unwrap_or((120, 40))).await;
+    }
+    if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        return Err(usage("the console needs a terminal; `raincheck --once` prints one frame without"));
+    }
+    let mut stop = Stop::listen()?;
+    let mut terminal = Terminal::open()?;
+    tokio::select! {
+        ended = interact(&mut terminal, Link::new(address, client), state, look) => ended,
+        () = stop.asked() => Ok(()),
+    }
+}
+
+async fn interact(terminal: &mut Terminal, mut link: Link, mut state: State, look: Look) -> anyhow::Result<()> {
+    let mut draw_at = Some(Instant::now() + GATHER);
+    loop {
+        link.keep_asking(state.queries());
+        let mut event = tokio::select! {
+            event = terminal.next_event() => Some(event?),
+            event = link.next_event() => Some(event),
+            () = sleep_until(Instant::now() + TICK), if state.lost.is_some() => Some(Event::Tick),
+            () = sleep_until(draw_at.unwrap_or_else(Instant::now)), if draw_at.is_some() => None,
+        };
+        if event.is_none() {
+            terminal.draw(|frame| view::draw(frame, &state, look))?;
+            draw_at = None;
+        }
+        while let Some(next) = event.take() {
+            for effect in state.update(next, Utc::now()) {
+                match effect {
+                    Effect::Quit => return Ok(()),
+                    Effect::Run(task) => link.run(task),
+                    Effect::Refresh => link.refresh(),
+                    Effect::Copy(text) => terminal.copy(&text)?,
+                    Effect::Redraw => terminal.wipe()?,
+                    Effect::Suspend => terminal.lend(async { terminal::suspend() }).await??,
+                    Effect::Edit { id, body } => {
+                        let edited = terminal.lend(editor::edit(&body)).await?;
+                        event = Some(Event::Edited { id, body: edited.map_err(|error| format!("{error:#}")) });
+                    }
+                }
+            }
+            draw_at.get_or_insert(Instant::now() + GATHER);
+        }
+    }
+}
+
+async fn once(client: &Client, mut state: State, look: Look, size: (u16, u16)) -> anyhow::Result<()> {
+    // A preview is asked for only once its list has come.
+    while let Some(query) = state.unanswered() {
+        let reply = link::ask(client, &query).await?;
+        state.update(Event::Answer(query, Ok(reply)), Utc::now());
+    }
+    let mut out = Output::new(false);
+    out.line(view::as_text(&state, look, size).trim_end())?;
+    Ok(out.finish()?)
+}
