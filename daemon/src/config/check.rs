@@ -24,6 +24,7 @@ pub(super) fn complete(config: &mut Config) -> Result<(), Vec<Mistake>> {
         return Err(mistakes);
     }
     config.routes = routes;
+    config.soap_endpoints = super::soap::endpoints(config);
     config.plans = Plan::all(config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
     add_standard_agents(config);
     Ok(())
@@ -99,7 +100,7 @@ impl<'a> Checker<'a> {
         self.require(!config.daemon.node.is_empty(), "daemon.node", "it must not be empty");
         let has_certificate = config.control.listen.is_none() || config.daemon.tls.is_some();
         self.require(has_certificate, "control.listen", "it is TLS only, so it needs the certificate in `daemon.tls`");
-        self.each("package", &config.packages, |checker, _, package| checker.package(package));
+        self.each("package", &config.packages, |checker, name, package| checker.package(name, package));
         self.each("connector", &config.connectors, |checker, _, connector| checker.connector(connector));
         self.each("processor", &config.processors, |checker, _, processor| checker.processor(processor));
         self.each("queue", &config.queues, |_, _, _| {});
@@ -107,7 +108,8 @@ impl<'a> Checker<'a> {
         self.each("agent", &config.agents, Self::agent);
     }
 
-    fn package(&mut self, package: &Package) {
+    fn package(&mut self, name: &Name, package: &Package) {
+        self.soap_package(name, package);
         let built_in = ["none", "passthrough", "basic"];
         if !built_in.contains(&&*package.auth) && !self.config.auths.contains_key(&package.auth) {
             let known = self.config.auths.keys().map(|name| &**name).chain(built_in);
@@ -177,10 +179,12 @@ impl<'a> Checker<'a> {
     }
 
     fn endpoint(&mut self, name: &Name, service: &Service) {
-        match &service.rest {
-            Some(route) => self.routes.add(route, name).unwrap_or_else(|cause| self.wrong("rest", cause)),
-            None => self.wrong("", "a service needs `rest`"),
+        let given = [service.rest.is_some(), service.soap.is_some()].into_iter().filter(|given| *given);
+        self.require(given.count() == 1, "", "a service needs exactly one of `rest` and `soap`");
+        if let Some(route) = &service.rest {
+            self.routes.add(route, name).unwrap_or_else(|cause| self.wrong("rest", cause));
         }
+        self.soap_service(name, service);
     }
 
     fn steps(&mut self, steps: &[Step], has_worker: bool) {

@@ -14,8 +14,10 @@ mod plan;
 mod processor;
 mod routes;
 mod service;
+mod soap;
 mod step;
 mod values;
+mod wsdl;
 
 #[cfg(test)]
 mod tests;
@@ -36,8 +38,10 @@ pub use routes::{NoRoute, RestRoute, Routes};
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use service::*;
+pub use soap::{ANY_OPERATION, FaultRow, SoapEndpoint, SoapOperation};
 pub use step::*;
 pub use values::*;
+pub use wsdl::{WSDL_NAMESPACE, Wsdl};
 
 use crate::model::{Message, Name, Target, digest};
 
@@ -71,6 +75,9 @@ pub struct Config {
     pub plans: HashMap<Target, Arc<Plan>>,
     #[serde(skip)]
     pub routes: Routes,
+    /// By path. One outranks a REST route whose parameters would match it.
+    #[serde(skip)]
+    pub soap_endpoints: BTreeMap<String, SoapEndpoint>,
     #[serde(skip)]
     pub folder: PathBuf,
     /// The same on nodes whose files differ only in layout, comments, `[daemon]` and `[control]`.

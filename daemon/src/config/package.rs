@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Span;
+use super::{Span, Wsdl};
 use crate::model::Name;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -26,6 +26,10 @@ pub struct Package {
     pub worker: Option<Vec<String>>,
     #[serde(default = "thirty_seconds")]
     pub worker_timeout: Span,
+    /// The XML namespace of its SOAP operations; `urn:raincheck:NAME` by default.
+    pub namespace: Option<String>,
+    /// A backend's WSDL, to serve in place of a generated one.
+    pub wsdl: Option<Wsdl>,
 }
 
 fn ten_minutes() -> Span {

@@ -65,7 +65,7 @@ pub enum NoRoute {
 }
 
 impl Routes {
-    pub(super) fn add(&mut self, route: &RestRoute, service: &Name) -> Result<(), String> {
+    pub fn add(&mut self, route: &RestRoute, service: &Name) -> Result<(), String> {
         let router = route.method.clone().map_or(&mut self.any, |method| self.by_method.entry(method).or_default());
         router.insert(&route.path, service.clone()).map_err(|error| match error {
             matchit::InsertError::Conflict { with } => format!("it clashes with the route {with}"),

@@ -7,7 +7,7 @@ use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Content, FilePath, HeaderTemplate, Headers, RestRoute, Size, Step};
+use super::{Content, FaultRow, FilePath, HeaderTemplate, Headers, RestRoute, Size, SoapOperation, Step};
 use crate::expr::{Expr, Template};
 use crate::model::Name;
 
@@ -17,6 +17,7 @@ pub struct Service {
     pub package: Name,
     /// Such as `PUT /loans/{number}`.
     pub rest: Option<RestRoute>,
+    pub soap: Option<SoapOperation>,
     pub steps: Vec<Step>,
     #[serde(default)]
     pub mode: Mode,
@@ -49,7 +50,8 @@ pub struct Service {
 impl Service {
     /// Where callers reach it, for people to read.
     pub fn endpoint(&self) -> String {
-        self.rest.as_ref().map(ToString::to_string).unwrap_or_default()
+        let soap = |soap: &SoapOperation| format!("SOAP {} {}", soap.path_in(&self.package), soap.operation);
+        self.rest.as_ref().map(ToString::to_string).or(self.soap.as_ref().map(soap)).unwrap_or_default()
     }
 }
 
@@ -77,6 +79,7 @@ impl Mode {
 #[serde(try_from = "PathBuf")]
 #[schemars(with = "PathBuf")]
 pub struct Schema {
+    /// With what it refers to written out in place, so that it can be published.
     pub document: serde_json::Value,
     pub validator: Arc<jsonschema::Validator>,
 }
@@ -91,7 +94,7 @@ impl TryFrom<PathBuf> for Schema {
         let base = url::Url::from_file_path(&*path).map(String::from).unwrap_or_default();
         let options = jsonschema::options().with_base_uri(base).should_validate_formats(true);
         let validator = Arc::new(options.build(&document).map_err(|cause| invalid(&cause))?);
-        Ok(Self { document, validator })
+        Ok(Self { document: options.dereference(&document).unwrap_or(document), validator })
     }
 }
 
@@ -103,6 +106,7 @@ pub struct Response {
     pub when: Option<Expr>,
     pub status: Option<StatusCode>,
     pub content: Content,
+    pub fault: Option<FaultRow>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -131,6 +135,7 @@ struct WrittenResponse {
     headers: Headers<HeaderTemplate>,
     json: Option<Expr>,
     body: Option<Template>,
+    fault: Option<FaultRow>,
 }
 
 impl TryFrom<WrittenResponse> for Response {
@@ -142,6 +147,9 @@ impl TryFrom<WrittenResponse> for Response {
             status.ok_or("a status is from 200 to 599")
         });
         let content = Content::new(row.headers, row.json, row.body)?;
-        Ok(Self { on: row.on, when: row.when, status: status.transpose()?, content })
+        if row.fault.is_some() && content.body.is_some() {
+            return Err("give one of `json`, `body` and `fault`".into());
+        }
+        Ok(Self { on: row.on, when: row.when, status: status.transpose()?, content, fault: row.fault })
     }
 }

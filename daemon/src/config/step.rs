@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::soap::SoapCall;
 use super::{CallMode, FixedHeader, Headers, Source, Span};
 use crate::expr::{Escape, Expr, ExprError, Scope, Template};
 use crate::model::{Digest, Message, Name, digest};
@@ -88,6 +89,8 @@ struct WrittenStep {
     headers: Option<Headers<HeaderTemplate>>,
     json: Option<Expr>,
     body: Option<Template>,
+    /// Makes it a SOAP call with this action; `body` goes in the envelope.
+    soap: Option<SoapCall>,
     mode: Option<CallMode>,
     delay: Option<Span>,
     order_by: Option<Expr>,
@@ -113,9 +116,14 @@ impl TryFrom<WrittenStep> for Step {
                 (None, Some(connector), None, None, None) => {
                     let method = step.method.as_deref().unwrap_or("POST").to_ascii_uppercase();
                     let method = method.parse().map_err(|_| format!("`{method}` is not an HTTP method"))?;
-                    let content = Content::new(headers, step.json, step.body)?;
+                    let content = match step.soap {
+                        Some(_) if step.json.is_some() => return Err("a SOAP call takes `body`, not `json`".into()),
+                        Some(soap) => soap.content(headers, step.body)?,
+                        None => Content::new(headers, step.json, step.body)?,
+                    };
                     let (mode, delay, order_by) = (step.mode, step.delay, step.order_by);
-                    let options = &["method", "path", "headers", "json", "body", "mode", "delay", "order_by", "save"];
+                    let options =
+                        &["method", "path", "headers", "json", "body", "soap", "mode", "delay", "order_by", "save"];
                     let call = Call { connector, method, path, content, mode, delay, order_by };
                     ("call", call.connector.to_string(), options, Action::Call(Box::new(call)))
                 }

@@ -88,3 +88,32 @@ fn a_schedule_runs_once_on_the_nights_that_the_clocks_change() {
         assert_eq!(seen, runs.map(|run| run.parse::<raincheck_common::Time>().unwrap()));
     }
 }
+
+#[test]
+fn each_soap_mistake_is_found_at_load() {
+    let front = FRONT.replace("rest = \"PUT /loans/{number}\"", "soap = { operation = 'Op', input = { N = 'int' } }");
+    let other =
+        |keys: &str| format!("[package.b]\nauth='none'\n[service.a]\nsteps=[{{forward='core'}}]\n{keys}\n[package.");
+    for (from, to, expected) in [
+        ("'int'", "'datetime'".into(), ":8: unknown value `datetime`; did you mean `dateTime`?"),
+        ("'int'", "['int', 'int']".into(), "a list of one"),
+        ("N =", "'a b' =".into(), "`a b` cannot be the name"),
+        ("'Op'", "'*'".into(), "no `input` or `output`"),
+        ("'Op'", "'GetExecutionRequest'".into(), "already"),
+        ("'Op'", "'Op', path = '/a/{b}'".into(), "a fixed path"),
+        ("steps =", "rest = 'GET /'\nsteps =".into(), "exactly one of"),
+        ("steps =", "order_by = 'request.data.M'\nsteps =".into(), "no field `M`; did you mean `N`?"),
+        ("steps =", "response = [{ fault = { code = 'a b', reason = '' } }]\nsteps =".into(), "not a fault code"),
+        ("forward = \"core\"", "call = 'core', soap = 'urn:a', body = '<a>{{ 1 }}'".into(), "not valid XML"),
+        ("forward = \"core\"", "call = 'core', soap = 'urn:a'".into(), "needs a `body`"),
+        ("auth =", "namespace = 'loans'\nauth =".into(), "must be a URI"),
+        ("auth =", "wsdl = 'gone.wsdl'\nauth =".into(), ":5: cannot read /etc/raincheck/gone.wsdl"),
+        ("[package.", other("package='loans'\nsoap={operation='Op'}"), "clashes with the operation"),
+        ("[package.", other("package='b'\nsoap={operation='B',path='/soap/loans'}"), "belongs to the package `b`"),
+        ("[package.", other("package='b'\nrest='POST /soap/loans'"), "is the route of"),
+        ("[package.", other("package='b'\nrest='GET /'\nresponse=[{fault={code='Client',reason=''}}]"), "only a SOAP"),
+    ] {
+        let error = read(&front.replace(from, &to)).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::convert::pick;
 use super::reads::Reads;
+use crate::model::soap::Fault;
 use crate::model::{Clipboard, ItemId, Message, Reply, Request, Unreadable};
 
 const REQUEST: &[&str] = &["method", "path", "params", "query", "headers", "operation", "text", "data", "caller"];
@@ -87,6 +88,7 @@ fn request_field<'a>(request: &'a Request, name: &str) -> Field<'a> {
 fn reply_field<'a>(reply: &'a Reply, name: &str) -> Field<'a> {
     match name {
         "status" => Ok(Some(Cow::Owned(reply.status.as_u16().into()))),
+        "fault" => Ok(Fault::find(&reply.message).map(|fault| Cow::Owned(json!(fault)))),
         _ if reply.status.is_success() => message_field(&reply.message, name),
         // An error page is often not what it claims to be, and its status already says what happened.
         _ => Ok(message_field(&reply.message, name).unwrap_or_default()),

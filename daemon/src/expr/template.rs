@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Expr, ExprError, Scope};
-use crate::model::has_dot_segment;
+use crate::model::{has_dot_segment, xml};
 
 const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const NEVER_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
@@ -108,6 +108,11 @@ impl Template {
         self.holes.iter().map(|hole| &hole.expr)
     }
 
+    /// Its own text with `filler` in every hole, for checking its shape.
+    pub fn with_holes_as(&self, filler: &str) -> String {
+        self.holes.iter().flat_map(|hole| [hole.before.as_str(), filler]).chain([self.tail.as_str()]).collect()
+    }
+
     /// What a body is, by how its own text starts. Never by what fills a hole, which a caller chooses.
     pub fn looks_like(&self) -> Escape {
         match self.holes.first().map_or(&self.tail, |hole| &hole.before).trim_start().chars().next() {
@@ -149,7 +154,6 @@ impl Hole {
         }
         let text = self.expr.text(setting, scope)?;
         let refuse = |cause| Err(ExprError::new(setting, self.expr.source(), cause));
-        let xml_cannot_hold = |c: char| (c < ' ' && !"\t\r\n".contains(c)) || matches!(c, '\u{fffe}' | '\u{ffff}');
         match escape {
             // `DELETE /loans/{{ id }}` must not become `DELETE /loans/`.
             Escape::Path if text.is_empty() && out.ends_with('/') => return refuse("it gives an empty path segment"),
@@ -164,7 +168,7 @@ impl Hole {
                 let quoted = Value::String(text).to_string();
                 out.push_str(&quoted[1..quoted.len() - 1]);
             }
-            Escape::Xml if text.contains(xml_cannot_hold) => {
+            Escape::Xml if text.contains(xml::cannot_hold) => {
                 return refuse("it gives a character that XML cannot hold");
             }
             Escape::Xml if self.in_cdata => out.extend(["]]>", &quick_xml::escape::escape(text), "<![CDATA["]),
@@ -180,7 +184,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Message, Minter, Request, xml};
+    use crate::model::{Message, Minter, Request, soap};
 
     fn render(source: &str, escape: Escape, value: &str) -> Result<String, ExprError> {
         let request = Request { message: Message::json(&json!({ "v": value })), ..Request::default() };
@@ -210,7 +214,7 @@ mod tests {
             let json = render(r#"{"a\"": "<{{ V }}>", "b": {{ V }}}"#, Escape::Json, &value).unwrap();
             assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), json!({"a\"": format!("<{value}>"), "b": value}));
             let xml = render("<r><a>{{ V }}</a><b><![CDATA[{{ V }}]]></b></r>", Escape::Xml, &value).unwrap();
-            assert_eq!(xml::data(&xml).unwrap(), json!({"a": value, "b": value}));
+            assert_eq!(soap::data(&xml).unwrap(), json!({"a": value, "b": value}));
             assert!(http::HeaderValue::from_bytes(render("{{ V }}", Escape::Header, &value).unwrap().as_bytes()).is_ok());
         }
     }

@@ -13,7 +13,7 @@ use mime::Mime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::xml;
+use super::{soap, xml};
 
 /// The most that a compressed body may grow to when something reads it.
 pub const MAX_DECODED: u64 = 32 << 20;
@@ -96,7 +96,7 @@ impl Message {
         }
     }
 
-    /// The body parsed as JSON, a form or XML. `None` if it is empty or is none of them.
+    /// The body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
     pub fn data(&self) -> Result<Option<&Value>, Unreadable> {
         let parsed = self.data.get_or_init(|| Box::new(self.parse()));
         parsed.as_ref().as_ref().map(Option::as_ref).map_err(Clone::clone)
@@ -108,6 +108,9 @@ impl Message {
     }
 
     fn parse(&self) -> Result<Option<Value>, Unreadable> {
+        if soap::multipart_type(self).is_some() {
+            return Ok(soap::data(&soap::Source::of(self)?.text).ok());
+        }
         let text = self.text()?;
         let content_type = self.content_type();
         let is = |kind: &str| content_type.iter().any(|t| t.subtype() == kind || t.suffix().is_some_and(|s| s == kind));
@@ -115,10 +118,10 @@ impl Message {
         Ok(match text.trim_start().chars().next() {
             None => None,
             _ if is("json") => Some(json()?),
-            _ if is("xml") => Some(xml::data(&text)?),
+            _ if is("xml") => Some(soap::data(&text)?),
             // curl labels whatever it posts as a form, and brokers' messages often have no label.
             Some('{' | '[') => json().ok(),
-            Some('<') if !is("html") => xml::data(&text).ok(),
+            Some('<') if !is("html") => soap::data(&text).ok(),
             _ if is("x-www-form-urlencoded") => Some(Value::Object(Self::form(&text))),
             _ => None,
         })

@@ -4,6 +4,7 @@ mod id;
 mod message;
 mod outcome;
 mod request;
+pub mod soap;
 mod target;
 pub mod xml;
 

@@ -1,5 +1,7 @@
 //! XML as data.
 
+use std::borrow::Cow;
+
 use quick_xml::events::Event;
 use roxmltree::{Document, Node};
 use serde_json::{Map, Value};
@@ -8,6 +10,8 @@ use super::Unreadable;
 
 /// As deep as the JSON parser goes.
 pub const MAX_DEPTH: usize = 128;
+/// On an element and its ancestors together, namespace declarations included.
+pub const MAX_ATTRIBUTES: usize = 512;
 
 pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
     if !bytes.starts_with(b"<?xml") {
@@ -17,28 +21,67 @@ pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
     Some(declaration.encoding()?.ok()?.into_owned())
 }
 
-/// Refuses a DTD, and nesting past [`MAX_DEPTH`].
+/// Refuses a DTD, and a document past [`MAX_DEPTH`] or [`MAX_ATTRIBUTES`].
 pub fn parse(text: &str) -> Result<Document<'_>, Unreadable> {
+    // Most documents have too few tags and attributes in all to be past a limit, and are read only once.
+    if memchr::memchr2_iter(b'<', b'=', text.as_bytes()).nth(MAX_DEPTH).is_some() {
+        check_limits(text)?;
+    }
+    Document::parse(text).map_err(|cause| match cause {
+        roxmltree::Error::DtdDetected => Unreadable("has a DTD, which is not allowed".into()),
+        _ => invalid(cause),
+    })
+}
+
+fn invalid(cause: impl ToString) -> Unreadable {
+    Unreadable(format!("is not valid XML: {:.300}", cause.to_string()))
+}
+
+/// Runs before the tree is built: what walks a tree recurses, and building one is quadratic in attributes.
+fn check_limits(text: &str) -> Result<(), Unreadable> {
     let mut reader = quick_xml::Reader::from_str(text);
-    let mut depth = 0usize;
-    // The tree's parser recurses, so the depth is measured before it starts.
+    reader.config_mut().expand_empty_elements = true;
+    // For each open element, the attributes that it and its ancestors have.
+    let mut open: Vec<usize> = Vec::new();
     loop {
-        match reader.read_event().map_err(|cause| Unreadable(format!("is not valid XML: {cause}")))? {
-            Event::Start(_) if depth == MAX_DEPTH => {
+        match reader.read_event().map_err(invalid)? {
+            Event::Start(_) if open.len() == MAX_DEPTH => {
                 return Err(Unreadable(format!("nests more than {MAX_DEPTH} elements deep")));
             }
-            Event::Start(_) => depth += 1,
-            Event::End(_) => depth = depth.saturating_sub(1),
-            Event::Eof => break,
+            Event::Start(tag) => {
+                let own = tag.attributes().with_checks(false).take(MAX_ATTRIBUTES + 1).count();
+                let attributes = own + open.last().unwrap_or(&0);
+                if attributes > MAX_ATTRIBUTES {
+                    return Err(Unreadable(format!(
+                        "has over {MAX_ATTRIBUTES} attributes on an element and its parents"
+                    )));
+                }
+                open.push(attributes);
+            }
+            Event::End(_) => drop(open.pop()),
+            Event::Eof => return Ok(()),
             _ => {}
         }
     }
-    Document::parse(text).map_err(|cause| Unreadable(format!("is not valid XML: {cause}")))
 }
 
-/// The children of the root element, by local name.
-pub fn data(text: &str) -> Result<Value, Unreadable> {
-    Ok(element_data(parse(text)?.root_element()))
+/// An element's own text, which comments may have split.
+pub fn text<'d>(element: Node<'d, '_>) -> Cow<'d, str> {
+    let mut pieces = element.children().filter(Node::is_text).filter_map(|node| node.text());
+    let first = Cow::Borrowed(pieces.next().unwrap_or_default());
+    pieces.fold(first, |whole, piece| whole + piece)
+}
+
+pub fn cannot_hold(c: char) -> bool {
+    (c < ' ' && !matches!(c, '\t' | '\r' | '\n')) || matches!(c, '\u{fffe}' | '\u{ffff}')
+}
+
+/// For a reply, which must go out whatever it holds: a character that XML cannot hold becomes U+FFFD.
+pub fn escape_lossy(text: &str) -> Cow<'_, str> {
+    quick_xml::escape::escape(match text.contains(cannot_hold) {
+        true => Cow::Owned(text.replace(cannot_hold, "\u{fffd}")),
+        false => Cow::Borrowed(text),
+    })
 }
 
 /// An element's children by local name, or its text if it has none.
@@ -48,7 +91,7 @@ pub fn element_data(element: Node<'_, '_>) -> Value {
         add_field(&mut fields, child.tag_name().name(), element_data(child));
     }
     if fields.is_empty() {
-        return element.children().filter(Node::is_text).filter_map(|node| node.text()).collect::<String>().into();
+        return text(element).into();
     }
     Value::Object(fields)
 }

@@ -1,0 +1,160 @@
+//! Faults, read from replies and written for callers.
+
+use std::fmt;
+
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use roxmltree::Node;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{QUEUE_ITEM_ID, Source, Version, is_name, mtom};
+use crate::model::{Message, Reply, xml};
+
+/// A code and its subcodes, by local name and with dots between them in either version: `Server.Busy`, `Sender`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String")]
+pub struct FaultCode(String);
+
+impl TryFrom<String> for FaultCode {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let code = local(&text);
+        let usable = code.split('.').all(is_name).then(|| Self(code.to_owned()));
+        usable.ok_or_else(|| format!("`{text}` is not a fault code such as \"Client\" or \"Server.Locked\""))
+    }
+}
+
+/// Each standard code, as SOAP 1.1 and as SOAP 1.2 spell it.
+type Class = [&'static str; 2];
+const CLIENT: Class = ["Client", "Sender"];
+const SERVER: Class = ["Server", "Receiver"];
+const MUST_UNDERSTAND: Class = ["MustUnderstand"; 2];
+const VERSION_MISMATCH: Class = ["VersionMismatch"; 2];
+
+impl FaultCode {
+    pub fn must_understand() -> Self {
+        Self(MUST_UNDERSTAND[0].into())
+    }
+
+    pub(super) fn version_mismatch() -> Self {
+        Self(VERSION_MISMATCH[0].into())
+    }
+
+    /// Whether the trouble was the receiver's, so that the same request may yet succeed.
+    pub fn is_transient(&self) -> bool {
+        self.class() == Some(SERVER)
+    }
+
+    /// `None` for an application's own code.
+    fn class(&self) -> Option<Class> {
+        let first = self.0.split('.').next()?;
+        let classes = [CLIENT, SERVER, MUST_UNDERSTAND, VERSION_MISMATCH];
+        classes.into_iter().find(|class| class.iter().any(|name| name.eq_ignore_ascii_case(first)))
+    }
+
+    /// Those that XML can spell: a backend's code may be any text.
+    fn subcodes(&self) -> Vec<&str> {
+        self.0.split('.').skip(self.class().map_or(0, |_| 1)).filter(|name| is_name(name)).take(16).collect()
+    }
+}
+
+fn local(qualified: &str) -> &str {
+    qualified.rsplit(':').next().unwrap_or_default().trim()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Fault {
+    pub code: FaultCode,
+    pub reason: String,
+    /// Of a fault that was read: the children of its detail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Value>,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SOAP fault {:.100}: {:.500}", self.code.0, self.reason)
+    }
+}
+
+impl Fault {
+    pub fn new(code: FaultCode, reason: impl ToString) -> Self {
+        Self { code, reason: reason.to_string(), detail: None }
+    }
+
+    pub fn client(reason: impl ToString) -> Self {
+        Self::new(FaultCode(CLIENT[0].into()), reason)
+    }
+
+    pub fn server(reason: impl ToString) -> Self {
+        Self::new(FaultCode(SERVER[0].into()), reason)
+    }
+
+    /// Every reply is asked, so one that is not XML, or lacks the word, is turned away before any parsing.
+    pub fn find(message: &Message) -> Option<Self> {
+        let labelled = message
+            .headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|label| label.as_bytes().windows(3).any(|letters| letters.eq_ignore_ascii_case(b"xml")));
+        if !labelled && !message.body.trim_ascii_start().starts_with(b"<") && mtom::content_type(message).is_none() {
+            return None;
+        }
+        let source = Source::of(message).ok().filter(|source| source.text.contains("Fault"))?;
+        let envelope = source.envelope().ok()?;
+        envelope.payload().filter(|payload| payload.has_tag_name((envelope.version.namespace(), "Fault"))).map(read)
+    }
+
+    /// `namespace` holds the subcodes, and the ID of the `item` that the request has become.
+    pub fn reply(&self, version: Version, namespace: &str, item: Option<&str>) -> Reply {
+        let (class, subcodes) = (self.code.class(), self.code.subcodes());
+        let [old, new] = class.unwrap_or(SERVER);
+        let (reason, namespace) = (xml::escape_lossy(&self.reason), xml::escape_lossy(namespace));
+        let detail = |tag: &str| {
+            let id = |id| format!("<{tag}><app:{QUEUE_ITEM_ID}>{id}</app:{QUEUE_ITEM_ID}></{tag}>");
+            item.map(id).unwrap_or_default()
+        };
+        let content = match version {
+            Version::V11 => {
+                let code = match (class, subcodes.join(".")) {
+                    (_, dotted) if dotted.is_empty() => format!("soap:{old}"),
+                    (Some(_), dotted) => format!("soap:{old}.{dotted}"),
+                    (None, dotted) => format!("app:{dotted}"),
+                };
+                format!("<faultcode>{code}</faultcode><faultstring>{reason}</faultstring>{}", detail("detail"))
+            }
+            Version::V12 => {
+                let nested = subcodes.iter().rfold(String::new(), |inner, name| {
+                    format!("<soap:Subcode><soap:Value>app:{name}</soap:Value>{inner}</soap:Subcode>")
+                });
+                format!(
+                    "<soap:Code><soap:Value>soap:{new}</soap:Value>{nested}</soap:Code>\
+                     <soap:Reason><soap:Text xml:lang=\"en\">{reason}</soap:Text></soap:Reason>{}",
+                    detail("soap:Detail")
+                )
+            }
+        };
+        let status = match (version, class) {
+            (Version::V12, Some(CLIENT)) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Reply::new(status, version.message(&format!("<soap:Fault xmlns:app=\"{namespace}\">{content}</soap:Fault>")))
+    }
+}
+
+/// Takes either version's elements in either version's envelope, as some servers mix them.
+fn read(fault: Node<'_, '_>) -> Fault {
+    fn child<'d, 'a>(parent: Node<'d, 'a>, name: &str) -> Option<Node<'d, 'a>> {
+        parent.children().find(|child| child.tag_name().name().eq_ignore_ascii_case(name))
+    }
+    let levels = std::iter::successors(child(fault, "Code"), |level| child(*level, "Subcode"));
+    let names = child(fault, "faultcode").into_iter().chain(levels.filter_map(|level| child(level, "Value")));
+    let code = names.map(|name| local(&xml::text(name)).to_owned()).collect::<Vec<_>>().join(".");
+    let reason = child(fault, "faultstring").or_else(|| child(child(fault, "Reason")?, "Text"));
+    Fault {
+        code: FaultCode(code),
+        reason: reason.map(xml::text).unwrap_or_default().trim().to_owned(),
+        detail: child(fault, "detail").map(xml::element_data),
+    }
+}
