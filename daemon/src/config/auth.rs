@@ -1,5 +1,6 @@
 //! `[operator.N]` and `[auth.N]`.
 
+use data_encoding::BASE64_NOPAD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -25,6 +26,19 @@ pub enum Auth {
 pub struct Signature {
     pub scheme: Scheme,
     pub secret: Secret,
+}
+
+impl Signature {
+    /// The HMAC key. Stripe's secrets also start with `whsec_`, but are used as they are written.
+    pub fn key(&self) -> Result<Vec<u8>, &'static str> {
+        let secret = self.secret.expose();
+        if self.scheme != Scheme::Standard || !self.secret.was_read() {
+            return Ok(secret.into());
+        }
+        let encoded = secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('=');
+        let key = BASE64_NOPAD.decode(encoded.as_bytes()).ok().filter(|key| !key.is_empty());
+        key.ok_or("a Standard Webhooks secret is `whsec_` and then base64")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::package::thirty_seconds;
-use super::{FilePath, FixedHeader, Headers, Signature, Span, Url};
+use super::{FilePath, FixedHeader, Headers, Secret, Signature, Span, Url};
 use crate::expr::Expr;
 use crate::model::Name;
 
@@ -21,6 +21,8 @@ pub struct Connector {
     /// Sent with every call, in place of any of the same name.
     #[serde(default)]
     pub headers: Headers<FixedHeader>,
+    /// Sent in place of the caller's own `Authorization`.
+    pub auth: Option<ConnectorAuth>,
     #[serde(default)]
     pub tls: ClientTls,
     /// Whether a `call` step waits for it or queues it.
@@ -46,6 +48,39 @@ pub enum CallMode {
     #[default]
     Run,
     Queue,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+pub enum ConnectorAuth {
+    Basic { user: Secret, password: Secret },
+    Bearer { token: Secret },
+    Oauth2(Box<ClientCredentials>),
+}
+
+/// The OAuth 2.0 client credentials grant.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClientCredentials {
+    pub token_url: Url,
+    pub client_id: Secret,
+    pub client_secret: Secret,
+    /// Scopes, with spaces between them.
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    /// Where the provider wants the ID and the secret.
+    #[serde(default)]
+    pub credentials_in: SentIn,
+    /// For `token_url`; the connector's by default.
+    pub tls: Option<ClientTls>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SentIn {
+    #[default]
+    Header,
+    Body,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -1,9 +1,12 @@
 //! `[package.N]`.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Span, Wsdl};
+use super::{Secret, Size, Span, Wsdl};
 use crate::model::Name;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -20,16 +23,33 @@ pub struct Package {
     pub stateful: bool,
     #[serde(default = "ten_minutes")]
     pub session_timeout: Span,
+    /// On each node. Past it, a request that would start one gets 503.
+    #[serde(default = "default_max_sessions")]
+    pub max_sessions: NonZeroUsize,
+    /// Of a session's clipboard, written as JSON.
+    #[serde(default = "default_max_session_size")]
+    pub max_session_size: Size,
     #[serde(default)]
     pub pool: Pool,
     /// The command of the process that `worker` steps run in.
     pub worker: Option<Vec<String>>,
+    /// The worker's environment, beside the few harmless variables that it inherits.
+    #[serde(default)]
+    pub worker_env: BTreeMap<String, Secret>,
     #[serde(default = "thirty_seconds")]
     pub worker_timeout: Span,
     /// The XML namespace of its SOAP operations; `urn:raincheck:NAME` by default.
     pub namespace: Option<String>,
     /// A backend's WSDL, to serve in place of a generated one.
     pub wsdl: Option<Wsdl>,
+}
+
+fn default_max_sessions() -> NonZeroUsize {
+    const { NonZeroUsize::new(10_000).expect("it is not zero") }
+}
+
+fn default_max_session_size() -> Size {
+    Size(64 << 10)
 }
 
 fn ten_minutes() -> Span {

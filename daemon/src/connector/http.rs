@@ -1,0 +1,88 @@
+//! Calls over HTTP and HTTPS, with the connector's headers, credentials and signature.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use super::Outbound;
+use super::token::Tokens;
+use crate::config::{self, ConnectorAuth};
+use crate::model::{Failure, Reply};
+use crate::net::signature::Signer;
+use crate::net::{Client, Deadline, basic_credentials, secret_header};
+
+pub struct Transport {
+    client: Client,
+    timeout: Duration,
+    max_body: usize,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    tokens: Option<Tokens>,
+    signer: Option<Signer>,
+}
+
+impl Transport {
+    pub fn new(config: &config::Connector, max_body: usize) -> anyhow::Result<Self> {
+        let client = Client::new(&config.url, &config.tls)?;
+        let (credentials, tokens) = match &config.auth {
+            None => (client.url_credentials(), None),
+            Some(ConnectorAuth::Basic { user, password }) => {
+                (Some(basic_credentials(user.expose().as_bytes(), password.expose().as_bytes())), None)
+            }
+            Some(ConnectorAuth::Bearer { token }) => {
+                let header = secret_header(&format!("Bearer {}", token.expose()));
+                (Some(header.context("the bearer token holds a control character")?), None)
+            }
+            Some(ConnectorAuth::Oauth2(grant)) => (None, Some(Tokens::new(grant, &config.tls)?)),
+        };
+        let headers = config.headers.0.iter().map(|(name, value)| (name.clone(), value.0.clone()));
+        Ok(Self {
+            client,
+            timeout: config.timeout.0,
+            max_body,
+            headers: headers.chain(credentials.map(|value| (AUTHORIZATION, value))).collect(),
+            tokens,
+            signer: config.sign.as_ref().map(Signer::new).transpose()?,
+        })
+    }
+
+    pub async fn send(&self, mut call: Outbound<'_>) -> Result<Reply, Failure> {
+        let deadline = Deadline::after(self.timeout);
+        for (name, value) in &self.headers {
+            call.headers.insert(name, value.clone());
+        }
+        if let Some(signer) = &self.signer {
+            signer.sign(&mut call.headers, call.message_id, &call.body, chrono::Utc::now().timestamp());
+        }
+        if let Some(tokens) = &self.tokens {
+            return Box::pin(self.send_with_token(tokens, &call, deadline)).await;
+        }
+        let target = self.client.target(call.path, call.query)?;
+        let request = self.client.request(call.method.clone(), target, call.headers, call.body);
+        self.client.send(request, self.max_body, deadline).await
+    }
+
+    /// A 401 may only mean that the token was revoked, so the call is made once more if there is a newer one.
+    async fn send_with_token(
+        &self,
+        tokens: &Tokens,
+        call: &Outbound<'_>,
+        deadline: Deadline,
+    ) -> Result<Reply, Failure> {
+        let send = async |token: &HeaderValue| {
+            let mut headers = call.headers.clone();
+            headers.insert(AUTHORIZATION, token.clone());
+            let target = self.client.target(call.path, call.query)?;
+            let request = self.client.request(call.method.clone(), target, headers, call.body.clone());
+            self.client.send(request, self.max_body, deadline).await
+        };
+        let token = tokens.get(None, deadline).await?;
+        let reply = send(&token).await?;
+        if reply.status != StatusCode::UNAUTHORIZED {
+            return Ok(reply);
+        }
+        let renewed = tokens.get(Some(&token), deadline).await?;
+        if renewed == token { Ok(reply) } else { send(&renewed).await }
+    }
+}

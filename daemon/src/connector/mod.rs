@@ -1,0 +1,86 @@
+//! Outbound calls. A connector is a gate, which says whether and when a call may go, and a transport, which makes it.
+
+mod breaker;
+mod http;
+mod pace;
+mod token;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::http::{HeaderMap, Method};
+use anyhow::Context;
+pub use breaker::Admission;
+use breaker::Breaker;
+use bytes::Bytes;
+use pace::Pace;
+
+use crate::config;
+use crate::model::{Failure, Name, Reply};
+pub use crate::net::strip_hop_by_hop;
+
+pub struct Outbound<'a> {
+    pub method: &'a Method,
+    /// After the connector's own; empty for its exact URL.
+    pub path: &'a str,
+    pub query: Option<&'a str>,
+    /// End-to-end headers only.
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// The same on every attempt of a step.
+    pub message_id: &'a str,
+}
+
+pub struct Connector {
+    pub config: Arc<config::Connector>,
+    breaker: Option<Arc<Breaker>>,
+    pace: Arc<Pace>,
+    transport: http::Transport,
+}
+
+impl Connector {
+    /// The state of the breaker and the rate carries over from `previous`, the connector that this one replaces.
+    pub fn new(
+        name: &Name,
+        config: &Arc<config::Connector>,
+        max_body: usize,
+        previous: Option<&Self>,
+    ) -> anyhow::Result<Self> {
+        let breaker =
+            config.breaker.map(|limits| Breaker::new(name, limits, previous.and_then(|old| old.breaker.clone())));
+        Ok(Self {
+            config: config.clone(),
+            breaker,
+            pace: previous.map(|old| old.pace.clone()).unwrap_or_default(),
+            transport: http::Transport::new(config, max_body).with_context(|| format!("connector {name}"))?,
+        })
+    }
+
+    /// Waits for this call's turn, unless that is further off than `patience`. The rate is shared among `nodes`.
+    pub async fn admit(&self, patience: Duration, nodes: u32) -> Result<Admission, Failure> {
+        let ask_breaker = || self.breaker.as_ref().map_or(Ok(Admission::default()), Breaker::admit);
+        let admission = ask_breaker()?;
+        let Some(rate) = self.config.rate else { return Ok(admission) };
+        let Some(turn) = self.pace.take_turn(rate.interval() * nodes.max(1), patience)? else { return Ok(admission) };
+        tokio::time::sleep_until(turn).await;
+        // The breaker may have opened meanwhile.
+        if admission.is_probe() { Ok(admission) } else { ask_breaker() }
+    }
+
+    pub async fn send(&self, call: Outbound<'_>) -> Result<Reply, Failure> {
+        self.transport.send(call).await
+    }
+
+    /// `closed`, `open` or `half-open`, if it has a breaker.
+    pub fn breaker(&self) -> Option<&'static str> {
+        self.breaker.as_deref().map(Breaker::state)
+    }
+
+    /// Whether the breaker would hold a call back just now.
+    pub fn is_open(&self) -> bool {
+        self.breaker.as_deref().is_some_and(Breaker::would_hold)
+    }
+}

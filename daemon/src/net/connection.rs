@@ -1,0 +1,108 @@
+//! One HTTP/1.1 connection. It has no task of its own: whoever is using it drives it, which saves two hand-overs a call.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Waker};
+
+use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, HeaderValue, Method};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::strip_hop_by_hop;
+use crate::model::{Message, Reply};
+
+pub type Request = http::Request<Full<Bytes>>;
+
+/// What a reply's stated length may reserve before its bytes have come.
+const MAX_RESERVED: usize = 1 << 20;
+
+pub struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// `None` once the connection has ended.
+    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+}
+
+pub enum Broken {
+    /// The connection ended before any of the request was written.
+    Unsent(Box<Request>, hyper::Error),
+    Sent(hyper::Error),
+}
+
+impl Connection {
+    pub async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<Self> {
+        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+    }
+
+    /// Whether it can take another request. This is also when an idle connection notices that it was closed.
+    pub fn is_ready(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.sender.is_ready()
+    }
+
+    pub async fn exchange(&mut self, request: Request, max_body: usize) -> Result<Reply, Broken> {
+        let is_head = request.method() == Method::HEAD;
+        let response = self.sender.try_send_request(request);
+        let response = self.driving(response).await.map_err(|mut error| match error.take_message() {
+            Some(request) => Broken::Unsent(Box::new(request), error.into_error()),
+            None => Broken::Sent(error.into_error()),
+        })?;
+        let (http::response::Parts { status, mut headers, .. }, body) = response.into_parts();
+        let length = if is_head { headers.remove(CONTENT_LENGTH) } else { None };
+        strip_hop_by_hop(&mut headers);
+        headers.extend(length.map(|length| (CONTENT_LENGTH, length)));
+        detach(&mut headers);
+        let (body, cut) = self.driving(read_up_to(body, max_body)).await.map_err(Broken::Sent)?;
+        if cut {
+            self.driver = None;
+        }
+        Ok(Reply { status, message: Message::new(headers, body), cut })
+    }
+
+    fn drive(&mut self, context: &mut Context<'_>) {
+        // Its error, if any, reaches the request or the body that it broke.
+        self.driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
+    }
+
+    async fn driving<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            self.drive(context);
+            work.as_mut().poll(context)
+        })
+        .await
+    }
+}
+
+/// The body or, with `true`, its start.
+async fn read_up_to(mut body: Incoming, limit: usize) -> hyper::Result<(Bytes, bool)> {
+    let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut bytes = Vec::with_capacity(stated.min(limit).min(MAX_RESERVED));
+    while !body.is_end_stream()
+        && let Some(frame) = body.frame().await
+    {
+        let Ok(data) = frame?.into_data() else { continue };
+        let room = limit - bytes.len();
+        bytes.extend_from_slice(&data[..data.len().min(room)]);
+        if data.len() > room {
+            return Ok((bytes.into(), true));
+        }
+    }
+    Ok((bytes.into(), false))
+}
+
+/// Parsed values point into the connection's read buffer, and would keep all of it for as long as the reply is held.
+fn detach(headers: &mut HeaderMap) {
+    let mut copies = BytesMut::with_capacity(headers.values().map(HeaderValue::len).sum());
+    for value in headers.values_mut() {
+        copies.extend_from_slice(value.as_bytes());
+        if let Ok(copy) = HeaderValue::from_maybe_shared(copies.split().freeze()) {
+            *value = copy;
+        }
+    }
+}
