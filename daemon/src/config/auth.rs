@@ -4,7 +4,7 @@ use data_encoding::BASE64_NOPAD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Secret;
+use super::{ClientTls, Secret, Span, Url};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,7 +18,87 @@ pub struct Operator {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 pub enum Auth {
+    Oauth2(Box<Oauth2>),
+    Ldap(Box<Ldap>),
+    /// A client certificate from `daemon.tls.client_ca`.
+    Mtls {},
     Signature(Signature),
+}
+
+/// Bearer tokens: JWTs, unless there is an `introspection_url`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Oauth2 {
+    /// Exactly as the tokens' `iss` has it.
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    /// By default, the one that the issuer's OpenID configuration names.
+    pub jwks_url: Option<Url>,
+    pub introspection_url: Option<Url>,
+    /// For introspection.
+    pub client_id: Option<Secret>,
+    pub client_secret: Option<Secret>,
+    /// By default `sub`, else `client_id`.
+    pub name_claim: Option<String>,
+    /// Such as `scope` or `realm_access.roles`.
+    #[serde(default = "groups")]
+    pub groups_claim: String,
+    #[serde(default = "five_seconds")]
+    pub timeout: Span,
+    #[serde(default)]
+    pub tls: ClientTls,
+}
+
+impl Oauth2 {
+    pub fn keys_or_discovery_url(&self) -> Option<url::Url> {
+        match &self.jwks_url {
+            Some(url) => Some((**url).clone()),
+            None => {
+                format!("{}/.well-known/openid-configuration", self.issuer.as_ref()?.trim_end_matches('/')).parse().ok()
+            }
+        }
+    }
+}
+
+/// Basic authentication against a directory.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ldap {
+    pub url: Url,
+    #[serde(default)]
+    pub starttls: bool,
+    #[serde(default)]
+    pub tls: ClientTls,
+    /// The account that searches. Without one, users are found anonymously and list their own groups.
+    pub bind_dn: Option<String>,
+    pub bind_password: Option<Secret>,
+    pub user_base: String,
+    /// What holds the name that users log in with; `sAMAccountName` in Active Directory.
+    #[serde(default = "uid")]
+    pub user_attribute: String,
+    /// Without it, callers are in no groups. A group's name is its `cn`.
+    pub group_base: Option<String>,
+    /// Finds a user's groups. `{dn}` and `{user}` stand for the user's DN and name.
+    #[serde(default = "any_membership")]
+    pub group_filter: String,
+    #[serde(default = "five_seconds")]
+    pub timeout: Span,
+}
+
+fn groups() -> String {
+    "groups".into()
+}
+
+fn uid() -> String {
+    "uid".into()
+}
+
+fn any_membership() -> String {
+    "(|(member={dn})(uniqueMember={dn})(memberUid={user}))".into()
+}
+
+fn five_seconds() -> Span {
+    Span::seconds(5)
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

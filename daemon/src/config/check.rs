@@ -101,6 +101,7 @@ impl<'a> Checker<'a> {
         let has_certificate = config.control.listen.is_none() || config.daemon.tls.is_some();
         self.require(has_certificate, "control.listen", "it is TLS only, so it needs the certificate in `daemon.tls`");
         self.each("package", &config.packages, |checker, name, package| checker.package(name, package));
+        self.access();
         self.each("connector", &config.connectors, |checker, _, connector| checker.connector(connector));
         self.each("processor", &config.processors, |checker, _, processor| checker.processor(processor));
         self.each("queue", &config.queues, |_, _, _| {});
@@ -110,29 +111,25 @@ impl<'a> Checker<'a> {
 
     fn package(&mut self, name: &Name, package: &Package) {
         self.soap_package(name, package);
-        let built_in = ["none", "passthrough", "basic"];
-        if !built_in.contains(&&*package.auth) && !self.config.auths.contains_key(&package.auth) {
-            let known = self.config.auths.keys().map(|name| &**name).chain(built_in);
-            self.wrong("auth", format!("there is no auth `{}`{}", package.auth, suggest(&package.auth, known)));
-        }
         self.require(package.max_active() > 0, "pool.max_active", "with 0 nothing could run; -1 is no limit");
         self.require(
             package.worker.as_ref().is_none_or(|command| !command.is_empty()),
             "worker",
             "the command is empty",
         );
+        self.require(package.worker.is_some() || package.worker_env.is_empty(), "worker_env", "it needs a `worker`");
+        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        self.require(package.worker_env.keys().all(is_name), "worker_env", "a name cannot be empty or hold `=`");
+        self.require(!package.worker_timeout.0.is_zero(), "worker_timeout", "it must be above zero");
+        self.require(!package.session_timeout.0.is_zero(), "session_timeout", "it must be above zero");
     }
 
     fn connector(&mut self, connector: &Connector) {
-        self.require(connector.url.has_scheme(&["http", "https"]), "url", "it must start with http:// or https://");
+        self.web_url("url", &connector.url);
         self.require(!connector.timeout.0.is_zero(), "timeout", "it must be above zero");
         let statuses = connector.success_status.iter().all(|status| (200..600).contains(status));
         self.require(statuses, "success_status", "a status is from 200 to 599");
-        self.require(
-            connector.tls.cert.is_some() == connector.tls.key.is_some(),
-            "tls",
-            "`cert` and `key` go together",
-        );
+        self.connector_credentials(connector);
         self.refer("processor", connector.processor.as_ref(), "processor", &self.config.processors);
         self.reads_a_result(connector.queue_when.as_ref());
     }

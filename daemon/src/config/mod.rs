@@ -6,6 +6,7 @@
 mod agent;
 mod auth;
 mod check;
+mod check_access;
 mod connector;
 mod daemon;
 mod error;

@@ -61,6 +61,11 @@ pub(super) fn thirty_seconds() -> Span {
 }
 
 impl Package {
+    /// Whether it serves anyone.
+    pub fn is_open(&self) -> bool {
+        &*self.auth == "none"
+    }
+
     /// `usize::MAX` if unlimited.
     pub fn max_active(&self) -> usize {
         self.pool.max_active.map_or(if self.worker.is_some() { 10 } else { 256 }, |limit| limit.0)

@@ -1,0 +1,102 @@
+//! Bearer tokens: JWTs checked against their issuer's keys, or any token by introspection (RFC 7662).
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use http::HeaderValue;
+use serde_json::Value;
+
+use super::gate::Gate;
+use super::jwt::Issuer;
+use super::memory::{Doubt, Memory, Vouched};
+use super::{Identity, Refusal};
+use crate::config;
+use crate::model::{Caller, Name, digest};
+use crate::net::{Client, Deadline, client_credentials};
+
+const MOST_INTROSPECTIONS: usize = 64;
+const MAX_TOKEN: usize = 32 << 10;
+
+pub struct Provider {
+    config: config::Oauth2,
+    check: Check,
+    memory: Memory,
+}
+
+enum Check {
+    Signature(Box<Issuer>),
+    Introspection(Box<Introspection>),
+}
+
+struct Introspection {
+    endpoint: Client,
+    credentials: Option<HeaderValue>,
+    gate: Gate,
+}
+
+impl Provider {
+    pub fn new(name: &Name, config: &config::Oauth2) -> anyhow::Result<Self> {
+        let client = config.client_id.as_ref().zip(config.client_secret.as_ref());
+        let check = match &config.introspection_url {
+            Some(url) => Check::Introspection(Box::new(Introspection {
+                endpoint: Client::new(url, &config.tls)?,
+                credentials: client.map(|(id, secret)| client_credentials(id.expose(), secret.expose())),
+                gate: Gate::new(MOST_INTROSPECTIONS),
+            })),
+            None => Check::Signature(Box::new(Issuer::new(config)?)),
+        };
+        Ok(Self { config: config.clone(), check, memory: Memory::new(name) })
+    }
+
+    pub async fn check(&self, token: &[u8], address: IpAddr) -> Result<Identity, Refusal> {
+        self.memory.recall_or(digest([token]), || self.ask(token, address)).await
+    }
+
+    async fn ask(&self, token: &[u8], address: IpAddr) -> Result<Vouched, Doubt> {
+        let token = str::from_utf8(token).ok().filter(|token| token.len() <= MAX_TOKEN).ok_or(Refusal::Wrong)?;
+        let claims = match &self.check {
+            Check::Signature(issuer) => issuer.verify(token).await?,
+            Check::Introspection(introspection) => self.introspect(introspection, token, address).await?,
+        };
+        Ok(self.vouched(&claims).ok_or(Refusal::Wrong)?)
+    }
+
+    async fn introspect(&self, at: &Introspection, token: &str, address: IpAddr) -> Result<Value, Doubt> {
+        let _turn = at.gate.turn(address, token.as_bytes()).await?;
+        let fields = [("token", token), ("token_type_hint", "access_token")];
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let asked = at.endpoint.json(Some(form), at.credentials.clone(), Deadline::after(self.config.timeout.0));
+        let claims: Value = asked.await.context("introspection")?;
+        let is_active = claims["active"].as_bool().context("the introspection reply has no `active`")?;
+        // Providers may leave the issuer out, since they are the one being asked.
+        let is_ours = self.config.issuer.as_ref().is_none_or(|ours| claims.get("iss").is_none_or(|iss| iss == ours));
+        let is_for_us = self.config.audience.as_deref().is_none_or(|us| match &claims["aud"] {
+            Value::Array(audiences) => audiences.iter().any(|audience| audience == us),
+            audience => audience == us,
+        });
+        if is_active && is_ours && is_for_us { Ok(claims) } else { Err(Refusal::Wrong.into()) }
+    }
+
+    fn vouched(&self, claims: &Value) -> Option<Vouched> {
+        let name = match &self.config.name_claim {
+            Some(name) => claim(claims, name),
+            // A token that a client got for itself may have no subject.
+            None => claims.get("sub").or_else(|| claims.get("client_id")),
+        };
+        let name = name?.as_str().filter(|name| !name.is_empty())?.to_owned();
+        let groups = match claim(claims, &self.config.groups_claim) {
+            Some(Value::Array(groups)) => groups.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+            Some(Value::String(scopes)) if ["scope", "scp"].contains(&&*self.config.groups_claim) => {
+                scopes.split_whitespace().map(str::to_owned).collect()
+            }
+            Some(Value::String(group)) => vec![group.clone()],
+            _ => Vec::new(),
+        };
+        Some(Vouched { caller: Caller { name, groups }, expires_at: claims["exp"].as_f64().map(|at| at as i64) })
+    }
+}
+
+/// Dots lead into nested claims, unless there is a claim of that very name, such as a URL.
+fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| name.split('.').try_fold(claims, Value::get))
+}
