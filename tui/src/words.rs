@@ -89,19 +89,20 @@ pub fn conditions(filter: &Filter) -> Vec<String> {
     filter_parts(filter).map(|(name, value)| format!("{name} {value}")).collect()
 }
 
+/// The most telling first, for where only the start is shown.
 pub fn filter_parts(filter: &Filter) -> impl Iterator<Item = (&'static str, String)> {
     let named = [
-        ("status", filter.status.map(|status| status.to_string())),
-        ("queue", filter.queue.clone()),
+        ("text", filter.search.clone()),
+        ("key", filter.key.clone()),
+        ("cause", filter.exact_cause.clone()),
+        ("cause with", filter.cause.clone()),
         ("service", filter.service.clone()),
         ("connector", filter.connector.clone()),
+        ("queue", filter.queue.clone()),
+        ("status", filter.status.map(|status| status.to_string())),
         ("reason", filter.reason.map(|reason| reason.to_string())),
-        ("key", filter.key.clone()),
         ("since", filter.since.map(moment)),
         ("until", filter.until.map(moment)),
-        ("text", filter.search.clone()),
-        ("cause with", filter.cause.clone()),
-        ("cause", filter.exact_cause.clone()),
     ];
     named.into_iter().filter_map(|(name, value)| Some((name, value?)))
 }

@@ -57,8 +57,14 @@ fn time_line(detail: &Detail) -> Vec<Paragraph> {
         lines.push(finish(Paragraph::new(format!("{:<12}", words::time_of_day(time)), FAINT).hanging()));
     };
     at(item.created_at, &|line| line.and("accepted", PLAIN));
+    let mut last_error = &None;
     for entry in &detail.history {
-        at(entry.started_at, &|line| attempt(line, entry));
+        let is_repeat = *std::mem::replace(&mut last_error, &entry.error) == entry.error;
+        at(entry.started_at, &|line| match &entry.error {
+            Some(_) if is_repeat => attempt(line, entry).and(", same error", FAINT),
+            Some(error) => attempt(line, entry).and(": ", FAINT).and(error, PLAIN),
+            None => attempt(line, entry),
+        });
     }
     if let Some(due) = item.next_attempt_at {
         at(due, &|line| line.and(format!("#{} is due", item.attempts + 1), FAINT));
@@ -71,14 +77,13 @@ fn time_line(detail: &Detail) -> Vec<Paragraph> {
 
 fn attempt(line: Paragraph, entry: &HistoryEntry) -> Paragraph {
     let tone = style::of_verdict(entry.verdict);
-    let line = match entry.verdict {
+    match entry.verdict {
         Verdict::Edited => line.and("body edited", tone),
         verdict => line
             .and(format!("#{} ", entry.attempt), PLAIN)
             .and(verdict.to_string(), tone)
             .and(format!(" after {} on {}", words::span(entry.duration_ms as f64 / 1000.0), entry.node), FAINT),
-    };
-    entry.error.iter().fold(line, |line, error| line.and(format!("  {error}"), PLAIN))
+    }
 }
 
 fn request(request: &RequestView) -> Vec<Paragraph> {

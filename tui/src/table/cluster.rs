@@ -39,7 +39,7 @@ impl Row for Queue {
             let rate = q.rate.map(|rate| format!(", {rate}")).unwrap_or_default();
             Cell::text(format!("{} at once{rate}", q.concurrency)).styled(if q.limited { CAUTION } else { FAINT })
         }),
-        column("DEPTH, 5m", History, 3, |q, _| Cell::history(q.history.iter().map(|at| at.depth as f64).collect())),
+        column("DEPTH 5m", History, 3, |q, _| Cell::history(q.history.iter().map(|at| at.depth as f64).collect())),
     ];
 
     fn id(&self) -> String {

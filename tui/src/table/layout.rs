@@ -10,7 +10,9 @@ pub const GAP: usize = 2;
 
 /// The least that is worth showing of a column that can shrink.
 const LEAST_PROSE: usize = 22;
-const LEAST_HISTORY: usize = 10;
+/// For prose that is never dropped, because it is the point of its table.
+const LEAST_MAIN_PROSE: usize = 40;
+const LEAST_HISTORY: usize = 8;
 const LEAST_ID: usize = 9;
 const LEAST_WORD: usize = 28;
 
@@ -55,6 +57,7 @@ pub fn measure(headings: &[Heading], rows: &[Vec<Cell>]) -> Vec<Slot> {
             _ => widths.fold(heading.title.width(), usize::max),
         };
         let least = match heading.shape {
+            Shape::Prose if heading.rank == 0 => LEAST_MAIN_PROSE,
             Shape::Prose => LEAST_PROSE,
             Shape::History => LEAST_HISTORY,
             Shape::Id => LEAST_ID,
@@ -73,6 +76,10 @@ pub fn squeeze(mut slots: Vec<Slot>, room: usize) -> Vec<Slot> {
         let droppable = slots.iter().enumerate().filter(|(_, slot)| slot.heading.rank > 0);
         let Some((place, _)) = droppable.max_by_key(|(_, slot)| slot.heading.rank) else { break };
         slots.remove(place);
+    }
+    let excess = needed(&slots).saturating_sub(room);
+    if let Some(prose) = slots.iter_mut().find(|slot| slot.heading.shape == Shape::Prose) {
+        prose.least = prose.least.saturating_sub(excess);
     }
     let mut spare = room.saturating_sub(needed(&slots));
     for shape in [Shape::Number, Shape::Gauge, Shape::Word, Shape::Prose, Shape::Id, Shape::History] {

@@ -46,7 +46,10 @@ async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result
             return Ok(Some(Event::Editable { id, body: record.request.body }));
         }
         Task::ReplaceBody { id, body, requeue } => {
-            answer(client.rpc.edit(within(PATIENCE), id.clone(), body).await)?;
+            // If it cannot be saved, the question comes back, so that the operator's work is not lost.
+            let offer_again =
+                |_: &Error| drop(events.send(Event::Edited { id: id.clone(), body: Ok(Some(body.clone())) }));
+            answer(client.rpc.edit(within(PATIENCE), id.clone(), body.clone()).await).inspect_err(offer_again)?;
             if requeue {
                 let action = ItemAction::Requeue { rate: None, force: false };
                 let prepared = job::prepare(client, action, Selection::Ids(vec![id])).await?;

@@ -88,7 +88,7 @@ fn tables(buffer: &mut Buffer, mut area: Rect, gap: usize, state: &State) -> Rec
     area
 }
 
-/// Each pane gets enough for one row, the focused one first; then the rest goes round a line at a time.
+/// Each pane gets enough for one row, the focused one first; then the rest goes round, with more for the higher.
 fn share(wanted: &[usize], focus: Option<usize>, mut room: usize) -> Vec<usize> {
     let mut given = vec![0; wanted.len()];
     let turns: Vec<_> = focus.into_iter().chain(0..wanted.len()).collect();
@@ -101,10 +101,10 @@ fn share(wanted: &[usize], focus: Option<usize>, mut room: usize) -> Vec<usize> 
     }
     while room > 0 && (0..wanted.len()).any(|pane| (1..wanted[pane]).contains(&given[pane])) {
         for &pane in &turns {
-            if room > 0 && (1..wanted[pane]).contains(&given[pane]) {
-                given[pane] += 1;
-                room -= 1;
-            }
+            let more =
+                if given[pane] > 0 { (wanted[pane] - given[pane]).min(wanted.len() - pane).min(room) } else { 0 };
+            given[pane] += more;
+            room -= more;
         }
     }
     given

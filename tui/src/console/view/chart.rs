@@ -13,7 +13,7 @@ use crate::style::{ACCENT, FAINT, GOOD, STRONG, SYNTAX_LITERAL};
 use crate::words;
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const MOST_ROWS: usize = 13;
+const MOST_ROWS: usize = 10;
 const BETWEEN: usize = 3;
 
 /// The highest value in each of `width` equal slices of the five minutes. Before the daemon started there is none.
@@ -36,8 +36,9 @@ fn bars(values: &[Option<f64>], top: f64, row: usize, rows: usize) -> String {
     values.iter().map(|value| BARS[value.map_or(0, eighths).saturating_sub(row * 8).min(8)]).collect()
 }
 
+/// It stops short of a full block, which would run into the row above.
 pub fn sparkline(series: &[f64], width: usize) -> String {
-    bars(&slices(series, width), peak(series), 0, 1)
+    bars(&slices(series, width), peak(series).max(1.0) * 1.2, 0, 1)
 }
 
 /// The queues added together.
@@ -92,6 +93,6 @@ mod tests {
     fn a_spike_survives_being_narrowed() {
         let mut series = [0.0; HISTORY_POINTS];
         (series[7], series[59]) = (1000.0, 1.0);
-        assert_eq!(sparkline(&series, 10), "▁█▁▁▁▁▁▁▁▂");
+        assert_eq!(sparkline(&series, 10), "▁▇▁▁▁▁▁▁▁▂");
     }
 }

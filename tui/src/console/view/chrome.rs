@@ -68,10 +68,11 @@ pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State) {
             let count = (screen == Screen::Broken && broken > 0).then(|| format!("({})", words::short_count(broken)));
             let count = count.unwrap_or_default();
             if screen == current {
-                spans.push(Span::styled(format!("[{number}{name}{count}]"), badge(ACCENT)));
+                let (open, close) = if is_roomy { ('[', ']') } else { (' ', ' ') };
+                spans.push(Span::styled(format!("{open}{number}{name}{count}{close}"), badge(ACCENT)));
                 continue;
             }
-            // In a tight row, neighbours share a space, and the brackets take the place of two.
+            // In a tight row, neighbours share a space.
             let lead = if is_roomy || screen as usize != current as usize + 1 { " " } else { "" };
             spans.push(Span::styled(format!("{lead}{number}"), KEY));
             spans.extend(is_named.then(|| Span::raw(name)));

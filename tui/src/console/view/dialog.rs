@@ -28,7 +28,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, dialog: &Dialog, state: &State) {
     let mut inner = outer.inner(FRAME);
 
     buffer.set_style(area, Style::reset().dim());
-    Clear.render(outer, buffer);
+    Clear.render(outer.outer(Margin::new(2, 0)).intersection(area), buffer);
     let choices = keys::bindings(dialog.context()).filter(|key| !key.hint.is_empty());
     chrome::hints(choices).render(take_bottom(&mut inner, 1), buffer);
     let inner = inner.inner(Margin::new(0, 1));
