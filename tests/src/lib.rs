@@ -31,6 +31,7 @@ mod port;
 mod postgres;
 mod programs;
 mod raw;
+mod terminal;
 mod wait;
 
 pub use backend::{Answer, Backend, Gate};
@@ -44,8 +45,9 @@ pub use message::{Call, Content, Reply};
 pub use nix::sys::signal::Signal;
 pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
-pub use programs::{Ran, Words, raincheck, raincheckd, run, use_programs_in};
+pub use programs::{Ran, Words, in_shell, raincheck, raincheckd, run, use_programs_in};
 pub use raw::Raw;
+pub use terminal::Terminal;
 pub use wait::{PATIENCE, block_on, in_parallel, millis, runtime, stays, until, until_equal, until_within};
 
 /// What nearly every test wants.

@@ -20,6 +20,10 @@ fn program(name: &str) -> PathBuf {
     if let Some(folder) = FOLDER.get().cloned().or_else(|| std::env::var_os("RAINCHECK_BIN").map(PathBuf::from)) {
         return std::path::absolute(folder.join(name)).unwrap();
     }
+    beside_the_tests(name)
+}
+
+pub(crate) fn beside_the_tests(name: &str) -> PathBuf {
     let this = std::env::current_exe().unwrap();
     let mut beside = this.ancestors().skip(1).map(|folder| folder.join(format!("tested-{name}")));
     beside.find(|path| path.exists()).expect("cargo builds the tested programs beside the tests")
@@ -33,6 +37,28 @@ pub fn raincheck() -> Command {
     let mut command = Command::new(program("raincheck"));
     command.env_remove("RAINCHECK_SOCKET");
     command
+}
+
+/// `wrapper`, given `command` as its last arguments, and that command's folder and environment.
+pub(crate) fn rerun(command: &Command, mut wrapper: Command) -> Command {
+    wrapper.arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapper.env(name, value),
+            None => wrapper.env_remove(name),
+        };
+    }
+    if let Some(folder) = command.get_current_dir() {
+        wrapper.current_dir(folder);
+    }
+    wrapper
+}
+
+/// A shell script in which `"$@"` is the command.
+pub fn in_shell(script: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, "sh"]);
+    rerun(command, shell)
 }
 
 /// A command's arguments: one text that is split at spaces, or an array that is taken as it is.
