@@ -10,8 +10,10 @@ pub const FAINT: Style = Style::new().dim();
 pub const ACCENT: Style = Style::new().cyan();
 pub const KEY: Style = ACCENT.bold();
 pub const GOOD: Style = Style::new().green();
+/// Only for a word or a number: a sentence in yellow is hard to read on white.
 pub const CAUTION: Style = Style::new().yellow();
 pub const BAD: Style = Style::new().red();
+pub const INFLOW: Style = Style::new().blue();
 pub const MARKED: Style = Style::new().magenta().bold();
 pub const SELECTED: Style = Style::new().reversed();
 

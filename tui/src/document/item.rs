@@ -30,8 +30,8 @@ pub fn summary(item: &Item, now: Time) -> Vec<Paragraph> {
     };
     let status = Paragraph::labelled("Status").and(item.status.to_string(), style::of_status(item.status).bold());
     let facts = [
-        ("Error", item.error.clone(), if item.status == Status::Broken { BAD } else { CAUTION }),
-        ("Waits for", item.blocked_by.clone(), CAUTION),
+        ("Error", item.error.clone(), if item.status == Status::Broken { BAD } else { PLAIN }),
+        ("Waits for", item.blocked_by.clone(), STRONG),
         ("Service", item.service.clone(), PLAIN),
         ("Connector", item.connector.clone(), PLAIN),
         ("Agent", item.agent.clone(), PLAIN),

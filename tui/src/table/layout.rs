@@ -13,6 +13,8 @@ const LEAST_PROSE: usize = 22;
 /// For prose that is never dropped, because it is the point of its table.
 const LEAST_MAIN_PROSE: usize = 40;
 const LEAST_HISTORY: usize = 8;
+/// Past this width, a history claims a third of the extra room before any column is added.
+const NARROW: usize = 60;
 const LEAST_ID: usize = 9;
 const LEAST_WORD: usize = 28;
 
@@ -71,6 +73,9 @@ pub fn measure(headings: &[Heading], rows: &[Vec<Cell>]) -> Vec<Slot> {
 
 /// Drops columns by rank until the rest fit, then shares out the room that is left.
 pub fn squeeze(mut slots: Vec<Slot>, room: usize) -> Vec<Slot> {
+    for slot in slots.iter_mut().filter(|slot| slot.heading.shape == Shape::History) {
+        slot.least = (room.saturating_sub(NARROW) / 3).clamp(slot.least, slot.whole);
+    }
     let needed = |slots: &[Slot]| slots.iter().map(|slot| slot.least + GAP).sum::<usize>().saturating_sub(GAP);
     while needed(&slots) > room {
         let droppable = slots.iter().enumerate().filter(|(_, slot)| slot.heading.rank > 0);

@@ -1,6 +1,7 @@
 //! What each screen looks like. After a change, look over the new pictures with `cargo insta review`.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use raincheck_common::api::Role;
 use raincheck_common::overview::Overview;
 use raincheck_common::text::is_unsafe;
@@ -81,7 +82,7 @@ fn escapes_in_data_are_shown_and_not_obeyed() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn any_keys_at_any_size(

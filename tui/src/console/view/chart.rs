@@ -9,11 +9,13 @@ use ratatui::widgets::Widget;
 
 use super::paint::{self, inset, take_bottom, take_left, take_top};
 use super::table::GUTTER;
-use crate::style::{ACCENT, FAINT, GOOD, STRONG, SYNTAX_LITERAL};
+use crate::style::{ACCENT, FAINT, GOOD, INFLOW, STRONG};
 use crate::words;
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const MOST_ROWS: usize = 10;
+const MOST_ROWS: usize = 12;
+/// The scale runs this far past the peak, so that no bar runs into the line above it.
+const HEADROOM: f64 = 1.2;
 const BETWEEN: usize = 3;
 
 /// The highest value in each of `width` equal slices of the five minutes. Before the daemon started there is none.
@@ -32,13 +34,12 @@ fn peak(series: &[f64]) -> f64 {
 
 /// Row `row` of `rows`, counted from the bottom. Zero is a base line, and anything more stands above it.
 fn bars(values: &[Option<f64>], top: f64, row: usize, rows: usize) -> String {
-    let eighths = |value: f64| 1 + (value / top.max(1.0) * (rows * 8 - 1) as f64).ceil() as usize;
+    let eighths = |value: f64| 1 + (value / (top.max(1.0) * HEADROOM) * (rows * 8 - 1) as f64).ceil() as usize;
     values.iter().map(|value| BARS[value.map_or(0, eighths).saturating_sub(row * 8).min(8)]).collect()
 }
 
-/// It stops short of a full block, which would run into the row above.
 pub fn sparkline(series: &[f64], width: usize) -> String {
-    bars(&slices(series, width), peak(series).max(1.0) * 1.2, 0, 1)
+    bars(&slices(series, width), peak(series), 0, 1)
 }
 
 /// The queues added together.
@@ -58,7 +59,7 @@ pub fn draw(buffer: &mut Buffer, mut area: Rect, title: &str, queues: &[Queue]) 
     let width = usize::from(area.width).saturating_sub(2 * BETWEEN) / 3;
     let charts = [
         ("Depth", &depth, peak(&depth), ACCENT),
-        ("In/s", &arrivals, busiest, SYNTAX_LITERAL),
+        ("In/s", &arrivals, busiest, INFLOW),
         ("Out/s", &departures, busiest, GOOD),
     ];
     for (name, series, top, style) in charts {
@@ -76,7 +77,7 @@ fn one(buffer: &mut Buffer, mut area: Rect, name: &str, series: &[f64], top: f64
     Line::from(Span::styled("now", FAINT)).right_aligned().render(axis, buffer);
     let (values, rows) = (slices(series, area.width.into()), usize::from(area.height));
     for (row, area) in area.rows().rev().enumerate() {
-        Span::styled(bars(&values, top, row, rows), style).render(area, buffer);
+        Span::styled(bars(&values, top, row, rows), style.dim()).render(area, buffer);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::cli::Screen;
 use crate::console::keys::{self, Action, Binding};
 use crate::console::state::{Prompt, State};
 use crate::document::Paragraph;
-use crate::style::{self, ACCENT, BAD, CAUTION, FAINT, GOOD, KEY, PLAIN, STRONG, badge};
+use crate::style::{self, ACCENT, BAD, FAINT, GOOD, KEY, PLAIN, STRONG, badge};
 use crate::words;
 
 const GAP: Span = Span { style: PLAIN, content: std::borrow::Cow::Borrowed("  ") };
@@ -97,7 +97,7 @@ pub fn status(state: &State) -> Paragraph {
     } else if let Some(trouble) = state.trouble() {
         line.and(format!("This may be out of date: {trouble}"), BAD.bold())
     } else if state.frozen {
-        line.and("Frozen: nothing here is updated until z is pressed again", CAUTION)
+        line.and("Frozen: nothing here is updated until z is pressed again", STRONG)
     } else {
         line
     }

@@ -27,7 +27,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, dialog: &Dialog, state: &State) {
     let outer = area.centered(Constraint::Length(width), Constraint::Length(height.min(area.height)));
     let mut inner = outer.inner(FRAME);
 
-    buffer.set_style(area, Style::reset().dim());
     Clear.render(outer.outer(Margin::new(2, 0)).intersection(area), buffer);
     let choices = keys::bindings(dialog.context()).filter(|key| !key.hint.is_empty());
     chrome::hints(choices).render(take_bottom(&mut inner, 1), buffer);

@@ -13,7 +13,7 @@ mod warnings;
 use ratatui::Frame;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
-use ratatui::style::Color;
+use ratatui::style::{Color, Style};
 use unicode_width::UnicodeWidthStr;
 
 use self::paint::{take_bottom, take_top};
@@ -62,6 +62,9 @@ pub fn render(buffer: &mut Buffer, state: &State, look: Look) -> Option<Position
     let status_area = take_bottom(&mut area, status.len().min(3));
     paint::lines(buffer, status_area, &status);
     body::draw(buffer, area, state);
+    if state.lost.is_some() || state.dialog.is_some() {
+        buffer.set_style(area, Style::reset().dim());
+    }
     if let Some(dialog) = &state.dialog {
         dialog::draw(buffer, area, dialog, state);
     }

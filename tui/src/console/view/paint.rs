@@ -1,5 +1,7 @@
 //! Small strokes that every part of the view uses.
 
+use std::ops::Range;
+
 use raincheck_common::text::{fit, visible};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -8,6 +10,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
 use crate::style::{FAINT, KEY, STRONG};
+use crate::words;
 
 pub const CUT: &str = "…";
 
@@ -59,8 +62,8 @@ pub fn rule(buffer: &mut Buffer, area: Rect, title: &str, note: &str, is_focused
 }
 
 /// `21-40 of 187`, if not all are shown.
-pub fn position(shown: &std::ops::Range<usize>, count: usize) -> Option<String> {
-    let number = |n: usize| crate::words::count(n as u64);
-    (shown.len() < count && !shown.is_empty())
-        .then(|| format!("{}-{} of {}", number(shown.start + 1), number(shown.end), number(count)))
+pub fn position(shown: &Range<usize>, count: usize) -> Option<String> {
+    let is_partial = shown.len() < count && !shown.is_empty();
+    let number = |n: usize| words::count(n as u64);
+    is_partial.then(|| format!("{}-{} of {}", number(shown.start + 1), number(shown.end), number(count)))
 }

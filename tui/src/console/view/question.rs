@@ -85,7 +85,7 @@ fn of_order(order: &Order, state: &State) -> Vec<Paragraph> {
     if let ItemAction::Requeue { force: true, .. } = order.action {
         let forced =
             "Forced: an item whose steps have changed starts over, and one that was overtaken runs out of order.";
-        lines.push(Paragraph::new(forced, CAUTION));
+        lines.push(Paragraph::new(forced, BAD));
     }
     lines
 }
