@@ -1,8 +1,24 @@
-//! `raincheckd`. A module imports only from the modules listed after it; `docs/architecture.md` has the map.
+//! `raincheckd`. A module imports only from the groups below its own; `docs/architecture.md` has the map.
+
+pub mod ingress;
+
+pub mod service;
+
+pub mod activity;
+
+pub mod auth;
+pub mod connector;
+pub mod package;
+pub mod queue;
+
+pub mod metrics;
+pub mod net;
+pub mod store;
 
 pub mod config;
 
 pub mod expr;
+
 pub mod model;
 
 pub fn main() -> std::process::ExitCode {

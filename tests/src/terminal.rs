@@ -37,7 +37,13 @@ impl Terminal {
         let mut session = Command::new(beside_the_tests("session"));
         session.arg(path).env("TERM", "xterm-256color").env_remove("NO_COLOR").env_remove("VISUAL");
         let child = rerun(command, session).spawn().unwrap();
-        Self { master: Some(master), slave, child, parser: vt100::Parser::new(side(rows), side(columns), 0), output: Vec::new() }
+        Self {
+            master: Some(master),
+            slave,
+            child,
+            parser: vt100::Parser::new(side(rows), side(columns), 0),
+            output: Vec::new(),
+        }
     }
 
     /// Enter is `\r`, and Esc is `\x1b`.

@@ -69,10 +69,6 @@ impl Plan {
     pub fn fingerprint(&self, count: usize) -> Option<Digest> {
         Some(digest(self.steps.get(..count)?.iter().map(|step| step.fingerprint.as_slice())))
     }
-
-    pub fn redacted(&self) -> &[String] {
-        self.service.as_ref().map_or(&[], |service| &service.redact)
-    }
 }
 
 impl Config {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Content, FaultRow, FilePath, HeaderTemplate, Headers, RestRoute, Size, SoapOperation, Step};
 use crate::expr::{Expr, Template};
-use crate::model::Name;
+use crate::model::{Ending, Name};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +65,15 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Whether a first try that ends so leaves the request queued, rather than being the caller's answer.
+    pub fn queues(self, ending: Ending) -> bool {
+        match ending {
+            Ending::Success | Ending::Rejected => false,
+            Ending::Retry { asked: true, .. } => true,
+            _ => self != Self::Sync,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sync => "sync",

@@ -1,5 +1,6 @@
 //! The plain data that every other module passes around. Nothing here does I/O.
 
+pub mod header;
 mod id;
 mod message;
 mod outcome;

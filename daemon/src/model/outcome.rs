@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use raincheck_common::item::Verdict;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, ItemId, Name, Reply, Request};
@@ -44,6 +45,17 @@ pub enum Ending {
     },
 }
 
+impl Ending {
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Self::Success => Verdict::Success,
+            Self::Retry { .. } | Self::Held { .. } => Verdict::Retry,
+            Self::Rejected => Verdict::Rejected,
+            Self::Unknown { .. } => Verdict::Unknown,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub ending: Ending,
@@ -55,6 +67,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// For an item that was claimed as the node's lease ran out, or as its target left the configuration.
+    pub fn not_begun(checkpoint: Checkpoint) -> Self {
+        let ending = Ending::Held { wait: Duration::from_millis(250), whole_lane: true };
+        Self::failed(ending, "this node cannot run it just now", checkpoint)
+    }
+
     /// An attempt that ended with no result and got no further than `checkpoint`.
     pub fn failed(ending: Ending, error: impl Into<String>, checkpoint: Checkpoint) -> Self {
         Self { ending, reply: None, error: Some(error.into()), checkpoint }

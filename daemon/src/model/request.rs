@@ -52,6 +52,13 @@ impl Reply {
         Self { status, message, cut: false }
     }
 
+    /// One of the daemon's own errors, as RFC 9457 has them.
+    pub fn problem(status: StatusCode, detail: &str) -> Self {
+        let document =
+            serde_json::json!({"title": status.canonical_reason(), "status": status.as_u16(), "detail": detail});
+        Self::new(status, Message::typed("application/problem+json", document.to_string()))
+    }
+
     pub fn empty(status: StatusCode) -> Self {
         Self::new(status, Message::default())
     }

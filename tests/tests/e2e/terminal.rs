@@ -17,7 +17,9 @@ fn open(command: &std::process::Command) -> Terminal {
 fn cells(terminal: &mut Terminal) -> Vec<vt100::Cell> {
     let screen = terminal.screen();
     let (rows, columns) = screen.size();
-    (0..rows.get()).flat_map(|row| (0..columns.get()).filter_map(move |column| screen.cell(row, column).cloned())).collect()
+    (0..rows.get())
+        .flat_map(|row| (0..columns.get()).filter_map(move |column| screen.cell(row, column).cloned()))
+        .collect()
 }
 
 #[test]

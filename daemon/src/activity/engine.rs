@@ -1,0 +1,45 @@
+//! What every part of a running daemon shares.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Runtime;
+use crate::model::Name;
+use crate::queue::Queue;
+
+pub struct Engine {
+    pub runtime: ArcSwap<Runtime>,
+    pub queue: Arc<Queue>,
+    pub paused_queues: ArcSwap<HashSet<Name>>,
+    /// They share each connector's rate.
+    pub live_nodes: AtomicU32,
+    /// Not ready, and claiming nothing, but still serving.
+    pub draining: AtomicBool,
+    /// The daemon is on its way out: take nothing new.
+    pub stopping: CancellationToken,
+    /// Connections and attempts, which a shutdown waits for.
+    pub tasks: TaskTracker,
+}
+
+impl Engine {
+    pub fn new(runtime: Runtime, queue: Arc<Queue>) -> Arc<Self> {
+        Arc::new(Self {
+            runtime: ArcSwap::from_pointee(runtime),
+            queue,
+            paused_queues: ArcSwap::default(),
+            live_nodes: AtomicU32::new(1),
+            draining: AtomicBool::new(false),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(std::sync::atomic::Ordering::Relaxed)
+    }
+}

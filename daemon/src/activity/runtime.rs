@@ -1,0 +1,60 @@
+//! A configuration and the live things made from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::auth::Authenticators;
+use crate::config::{Config, Plan};
+use crate::connector::Connector;
+use crate::metrics::Meter;
+use crate::model::{Name, Target, TargetKind};
+use crate::package::Package;
+use crate::queue::Mask;
+
+/// An attempt holds one from start to end. A reload makes a new one, carrying state over by name.
+pub struct Runtime {
+    pub config: Config,
+    pub auth: Authenticators,
+    pub connectors: HashMap<Name, (Connector, Arc<Meter>)>,
+    pub packages: HashMap<Name, Package>,
+    pub services: HashMap<Name, (Arc<Plan>, Arc<Meter>)>,
+    /// Every service's `redact`, for items that may carry any service's data.
+    all_redacted: Vec<String>,
+}
+
+impl Runtime {
+    /// If it fails, `previous` is as it was.
+    pub fn new(config: Config, node: &str, previous: Option<&Self>) -> anyhow::Result<Self> {
+        let auth = Authenticators::new(&config)?;
+        let mut connectors = HashMap::new();
+        for (name, settings) in &config.connectors {
+            let old = previous.and_then(|previous| previous.connectors.get(name));
+            let connector =
+                Connector::new(name, settings, config.daemon.max_body.0, old.map(|(connector, _)| connector))?;
+            connectors.insert(name.clone(), (connector, old.map(|(_, meter)| meter.clone()).unwrap_or_default()));
+        }
+        let package = |(name, settings): (&Name, _)| {
+            let old = previous.and_then(|previous| previous.packages.get(name));
+            (name.clone(), Package::new(name, settings, &config.folder, node, old))
+        };
+        let service = |name: &Name| {
+            let meter = previous.and_then(|previous| previous.services.get(name)).map(|(_, meter)| meter.clone());
+            Some((name.clone(), (config.plan(TargetKind::Service, name)?.clone(), meter.unwrap_or_default())))
+        };
+        let mut all_redacted: Vec<_> = config.services.values().flat_map(|service| service.redact.clone()).collect();
+        all_redacted.sort();
+        all_redacted.dedup();
+        let (packages, services) =
+            (config.packages.iter().map(package).collect(), config.services.keys().filter_map(service).collect());
+        Ok(Self { config, auth, connectors, packages, services, all_redacted })
+    }
+
+    pub fn package_of(&self, plan: &Plan) -> Option<&Package> {
+        self.packages.get(plan.package.as_ref()?)
+    }
+
+    pub fn mask(&self, target: &Target) -> Mask<'_> {
+        let service = self.config.plans.get(target).and_then(|plan| plan.service.as_ref());
+        Mask(service.map_or(&self.all_redacted, |service| &service.redact))
+    }
+}

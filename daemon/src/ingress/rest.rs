@@ -1,0 +1,177 @@
+//! REST services.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use raincheck_common::item::Status;
+
+use super::{body, prefer};
+use crate::activity::{Engine, Runtime};
+use crate::auth::{Identity, Peer};
+use crate::config::Plan;
+use crate::connector::strip_hop_by_hop;
+use crate::model::{ItemId, Message, Reply, Request, header};
+use crate::package::Package;
+use crate::service::{self, Answer, Answered, Problem, Submission};
+
+pub type Response = http::Response<Full<Bytes>>;
+
+pub async fn serve(
+    engine: &Engine,
+    runtime: &Runtime,
+    plan: &Plan,
+    peer: &Peer,
+    head: Parts,
+    params: BTreeMap<String, String>,
+    body: Incoming,
+) -> Reply {
+    let mut request = Request { params, ..request_of(head, peer) };
+    let service = plan.service.as_deref();
+    let limit = service.and_then(|service| service.max_body).unwrap_or(runtime.config.daemon.max_body).0;
+    let mut applied = false;
+    let answered = match receive(runtime, runtime.package_of(plan), peer, &mut request, body, limit).await {
+        Ok(identity) => {
+            let preferences =
+                if plan.can_queue { prefer::take(&mut request.message.headers) } else { Default::default() };
+            applied = preferences.respond_async;
+            let submission =
+                Submission { request, identity, tls: peer.tls, prefer_async: applied, wait: preferences.wait };
+            service::submit(engine, runtime, plan, submission).await
+        }
+        Err(problem) => service::refuse(plan, &request, problem),
+    };
+    applied &= matches!(answered.answer, Answer::Receipt { .. });
+    let mut reply = reply_of(answered, service.is_some_and(|service| service.one_way));
+    if applied {
+        reply.message.headers.insert(header::PREFERENCE_APPLIED, HeaderValue::from_static("respond-async"));
+    }
+    reply
+}
+
+/// With end-to-end headers only, and no body yet.
+pub fn request_of(head: Parts, peer: &Peer) -> Request {
+    let mut headers = head.headers;
+    strip_hop_by_hop(&mut headers);
+    header::remove_own(&mut headers);
+    let mut hops = Vec::with_capacity(16);
+    for earlier in headers.get_all(header::FORWARDED_FOR) {
+        hops.extend([earlier.as_bytes(), b", "].concat());
+    }
+    hops.extend(peer.address.to_string().as_bytes());
+    headers.extend(HeaderValue::from_bytes(&hops).ok().map(|hops| (header::FORWARDED_FOR, hops)));
+    let (path, query) = (head.uri.path().to_owned(), head.uri.query().map(str::to_owned));
+    Request { method: head.method, path, query, message: Message::new(headers, Bytes::new()), ..Request::default() }
+}
+
+/// Identifies the caller and reads the body. A caller who is refused has not had their body read, unless it is signed.
+pub async fn receive(
+    runtime: &Runtime,
+    package: Option<&Package>,
+    peer: &Peer,
+    request: &mut Request,
+    body: Incoming,
+    limit: usize,
+) -> Result<Identity, Problem> {
+    let package = package.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such package"))?;
+    let Message { headers, body: bytes, .. } = &mut request.message;
+    let identity = if runtime.auth.needs_body(&package.config) {
+        *bytes = body::read(body, limit).await?;
+        identify(runtime, package, peer, headers, Some(bytes)).await?
+    } else {
+        let identity = identify(runtime, package, peer, headers, None).await?;
+        *bytes = body::read(body, limit).await?;
+        identity
+    };
+    request.caller.clone_from(&identity.caller);
+    Ok(identity)
+}
+
+pub async fn identify(
+    runtime: &Runtime,
+    package: &Package,
+    peer: &Peer,
+    headers: &mut HeaderMap,
+    body: Option<&[u8]>,
+) -> Result<Identity, Problem> {
+    let identified = runtime.auth.identify(&package.config, peer, headers, body);
+    // Checking credentials takes a large future, which an open package should not have to carry.
+    Box::pin(identified).await.map_err(|denied| {
+        if denied.status.is_client_error() {
+            package.count_refusal();
+        }
+        denied.into()
+    })
+}
+
+pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
+    let Answered { answer, row, cookie } = answered;
+    let mut reply = match answer {
+        Answer::Result { succeeded: true, .. } if one_way => Reply::empty(StatusCode::ACCEPTED),
+        // A condition rejected it, and with no body only the status can say so.
+        Answer::Result { reply, .. } if one_way && reply.status.is_success() => Reply::empty(StatusCode::BAD_GATEWAY),
+        Answer::Result { reply, .. } => reply,
+        Answer::Receipt { id, status, .. } => receipt(id, status),
+        Answer::Problem(problem) => problem_reply(problem),
+    };
+    if one_way {
+        replace_body(&mut reply, Bytes::new());
+    }
+    if let Some(row) = row {
+        reply.status = row.status.unwrap_or(reply.status);
+        if row.has_body {
+            replace_body(&mut reply, row.message.body);
+        }
+        reply.message.headers.extend(row.message.headers);
+    }
+    cookie.into_iter().for_each(|cookie| _ = reply.message.headers.append(SET_COOKIE, cookie));
+    reply
+}
+
+/// The headers that described the old body go with it.
+fn replace_body(reply: &mut Reply, body: Bytes) {
+    let described = |name: &&http::HeaderName| {
+        name.as_str().starts_with("content-") || ["etag", "digest", "repr-digest"].contains(&name.as_str())
+    };
+    let stale: Vec<_> = reply.message.headers.keys().filter(described).cloned().collect();
+    stale.iter().for_each(|name| drop(reply.message.headers.remove(name)));
+    (reply.message.body, reply.cut) = (body, false);
+}
+
+pub fn receipt(id: ItemId, status: Status) -> Reply {
+    let location = Bytes::from(format!("/_items/{id}"));
+    let id = location.slice("/_items/".len()..);
+    let body = [b"{\"id\":\"", &id[..], b"\",\"status\":\"", status.to_string().as_bytes(), b"\"}"].concat();
+    let mut message = Message::typed("application/json", body);
+    for (name, value) in [(LOCATION, location), (header::ITEM, id)] {
+        message.headers.extend(HeaderValue::from_maybe_shared(value).ok().map(|value| (name, value)));
+    }
+    message.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    Reply::new(StatusCode::ACCEPTED, message)
+}
+
+pub fn problem_reply(problem: Problem) -> Reply {
+    let mut reply = Reply::problem(problem.status, &problem.text);
+    let headers = &mut reply.message.headers;
+    headers.extend(problem.challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
+    headers.extend(problem.retry_after.map(|wait| (RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into())));
+    reply
+}
+
+pub fn respond(reply: Reply) -> Response {
+    let Reply { status, message: Message { mut headers, body, .. }, cut } = reply;
+    if cut {
+        headers.insert(header::CUT, HeaderValue::from_static("true"));
+    }
+    // Only the reply to a HEAD has a length that is not its body's.
+    if !body.is_empty() {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let mut response = Response::new(Full::new(body));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}

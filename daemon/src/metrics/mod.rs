@@ -1,0 +1,5 @@
+//! Counting and timing. Recording is a lock and a few additions, so watching never slows the work.
+
+mod meter;
+
+pub use meter::{Mark, Meter, Totals};

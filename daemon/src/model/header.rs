@@ -1,0 +1,20 @@
+//! The names of the headers that Raincheck reads or writes, beside the standard ones.
+
+use http::HeaderName;
+
+pub const ITEM: HeaderName = HeaderName::from_static("raincheck-item");
+pub const ATTEMPT: HeaderName = HeaderName::from_static("raincheck-attempt");
+pub const CALLER: HeaderName = HeaderName::from_static("raincheck-caller");
+pub const CUT: HeaderName = HeaderName::from_static("raincheck-cut");
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const PREFER: HeaderName = HeaderName::from_static("prefer");
+pub const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
+pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+
+/// Removes the `Raincheck-*` headers, which only the daemon may set.
+pub fn remove_own(headers: &mut http::HeaderMap) {
+    let own: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with("raincheck-")).cloned().collect();
+    own.iter().for_each(|name| drop(headers.remove(name)));
+}

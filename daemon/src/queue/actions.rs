@@ -1,0 +1,108 @@
+//! What requeue, cancel, delete and edit do to an item.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use raincheck_common::item::{Status, Verdict};
+
+use super::transition::end;
+use super::{Entry, Progress, Queue};
+use crate::config::{Config, Processor};
+use crate::model::Millis;
+use crate::store::{self, Header, Phase, Revision, State};
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// `interval` is the time between one item's due time and the next's.
+    Requeue {
+        interval: Duration,
+        force: bool,
+    },
+    Cancel,
+    Delete,
+    /// Deletes a broken item whose time is up.
+    Expire,
+    Edit {
+        head: Bytes,
+        old_body: Bytes,
+        new_body: Bytes,
+    },
+}
+
+/// One action over many items, a turn at a time.
+pub struct Reviser {
+    action: Action,
+    /// Items that have left this status since they were chosen are skipped.
+    status: Option<Status>,
+    next_due: f64,
+}
+
+impl Reviser {
+    /// Few enough that live traffic waits only milliseconds for the writer.
+    const TURN: usize = 512;
+
+    pub fn new(action: Action, status: Option<Status>) -> Self {
+        Self { action, status, next_due: 0.0 }
+    }
+
+    /// Acts on some of `seqs`, from the start. Gives how many it got through, and how many of those it did not skip.
+    pub async fn turn(&mut self, queue: &Queue, config: &Config, seqs: &[i64]) -> store::Result<(usize, usize)> {
+        let seqs = &seqs[..seqs.len().min(Self::TURN)];
+        let (counts, effects) =
+            queue.store.revise(seqs, |header, state| self.decide(queue, config, header, state)).await?;
+        queue.announce(effects);
+        Ok(counts)
+    }
+
+    fn decide(&mut self, queue: &Queue, config: &Config, header: &Header, before: &State) -> Option<Revision> {
+        let now = queue.now();
+        match self.action {
+            _ if self.status.is_some_and(|status| status != before.phase.status()) => return None,
+            Action::Delete => return Some(Revision::default()),
+            Action::Expire => return before.expires_at.filter(|at| *at <= now).map(|_| Revision::default()),
+            _ if before.phase == Phase::Succeeded => return None,
+            Action::Cancel if before.phase == Phase::Cancelled => return None,
+            _ => {}
+        }
+        let plan = config.plans.get(&before.lane.target);
+        let (mut state, mut progress) = (before.clone(), Progress::decode(&before.progress).ok()?);
+        let mut revision = Revision::default();
+        match &self.action {
+            Action::Requeue { interval, force } => {
+                self.next_due = self.next_due.max(now as f64);
+                state.at = self.next_due as Millis;
+                self.next_due += interval.as_secs_f64() * 1000.0;
+                state.phase = if before.phase == Phase::Blocked { Phase::Blocked } else { Phase::Waiting };
+                (state.reason, state.expires_at, state.cause) = (None, None, None);
+                progress.forgiven = state.attempts;
+                let outdated = |done: &mut crate::model::Checkpoint| {
+                    *force && plan.is_some_and(|plan| plan.fingerprint(done.step) != Some(done.fingerprint))
+                };
+                progress.edition += u32::from(progress.checkpoint.take_if(outdated).is_some());
+                revision.force = *force;
+            }
+            Action::Edit { head, old_body, new_body } => {
+                let (attempt, node, body) = (state.attempts, queue.node.clone(), Some(old_body.clone()));
+                progress.record(Entry {
+                    attempt,
+                    node,
+                    started_at: now,
+                    duration_ms: 0,
+                    verdict: Verdict::Edited,
+                    error: None,
+                    body,
+                });
+                progress.edition += 1;
+                revision.request = Some((head.clone(), new_body.clone()));
+            }
+            _ => {
+                let standard = Processor::default();
+                let policy = plan.map_or(&standard, |plan| &plan.processor);
+                end(&mut state, Phase::Cancelled, policy, now);
+                state.reason = None;
+                revision.notification = queue.notification(config, policy, header, &state, &progress);
+            }
+        }
+        Some(Revision { after: Some(State { progress: progress.encode(), ..state }), ..revision })
+    }
+}

@@ -1,0 +1,83 @@
+//! An item's status document.
+
+use raincheck_common::item::{Item, ItemResult};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Mask, Progress};
+use crate::model::{ItemId, Message, Reply, TargetKind, time};
+use crate::store::{self, Header, Phase, State, Stored};
+
+#[derive(Clone, Copy)]
+pub enum Audience<'a> {
+    /// Whoever sent the request, or a system that the configuration names: nothing is hidden.
+    Caller,
+    Administrator(Mask<'a>),
+    /// No ID, result or key, and the cause in place of an error, which may quote a result.
+    Observer,
+}
+
+impl Audience<'_> {
+    pub fn id(self, id: ItemId) -> String {
+        if matches!(self, Self::Observer) { ItemId::handle(id.seq) } else { id.to_string() }
+    }
+
+    /// Of an item as it was read.
+    pub fn document(self, stored: &Stored) -> store::Result<Item> {
+        let store::Item { header, state, .. } = &stored.item;
+        let mut document = status_document(header, state, &Progress::decode(&state.progress)?, self);
+        document.blocked_by = stored.blocked_by.map(|id| self.id(id));
+        Ok(document)
+    }
+}
+
+pub fn status_document(header: &Header, state: &State, progress: &Progress, audience: Audience<'_>) -> Item {
+    let target = &state.lane.target;
+    let named = |kind| (target.kind() == kind).then(|| target.name().to_owned());
+    let cause = state.cause.as_deref().map(str::to_owned);
+    let ended = !state.phase.is_pending();
+    let reply = progress.result.as_ref().filter(|_| ended);
+    let (error, key, result) = match audience {
+        Audience::Caller => {
+            (state.error.clone(), header.order_key.clone(), reply.map(|reply| result(reply, &reply.message)))
+        }
+        Audience::Administrator(mask) => (
+            state.error.clone(),
+            header.order_key.clone(),
+            reply.map(|reply| result(reply, &mask.message(&reply.message))),
+        ),
+        Audience::Observer => {
+            (state.error.as_deref().map(|error| super::cause::cause_of(error).to_string()), None, None)
+        }
+    };
+    Item {
+        id: audience.id(header.id),
+        status: state.phase.status(),
+        service: named(TargetKind::Service),
+        connector: named(TargetKind::Connector),
+        agent: named(TargetKind::Agent),
+        queue: state.lane.queue.to_string(),
+        attempts: state.attempts,
+        created_at: time(header.created_at),
+        next_attempt_at: (state.phase == Phase::Waiting).then(|| time(state.at)),
+        ended_at: ended.then(|| time(state.at)),
+        error,
+        cause,
+        reason: state.reason,
+        key,
+        blocked_by: None,
+        result,
+    }
+}
+
+fn result(reply: &Reply, message: &Message) -> ItemResult {
+    let text = message.text().ok().filter(|text| !text.is_empty() && !reply.cut);
+    let data = text.and_then(|text| {
+        // On one line, for JSON Lines. A line break in JSON is never inside a string, so nothing else changes.
+        let exact = serde_json::from_str::<&RawValue>(&text).ok().map(|json| json.get().replace(['\r', '\n'], " "));
+        exact.and_then(|json| RawValue::from_string(json).ok()).or_else(|| match message.data() {
+            Ok(Some(data)) => to_raw_value(data).ok(),
+            _ => to_raw_value(&text).ok(),
+        })
+    });
+    ItemResult { status: reply.status.as_u16(), data, cut: reply.cut }
+}

@@ -1,0 +1,163 @@
+//! The life of an item: what is stored of it, what each attempt does to it, and when it runs.
+//!
+//! One writer task takes whatever has gathered since its last commit and commits it as one transaction. Idle, that
+//! adds no wait; under load, one fsync serves hundreds of items.
+//!
+//! What each failure leads to:
+//! - The store cannot write: callers are told so, ends of attempts are held and written later, nothing is claimed.
+//! - One write is refused: the batch is halved until that write fails alone.
+//! - A commit's reply is lost: ends of attempts are written again, which their fences make safe, and whatever the
+//!   store has as running here that this node does not know of is put back.
+//! - The lease is not renewed in time: attempts are abandoned, and nothing is claimed until it is.
+
+mod actions;
+mod cause;
+mod dispatch;
+mod document;
+mod lease;
+mod mask;
+mod stored;
+mod transition;
+mod watchers;
+mod work;
+mod writer;
+
+use std::sync::Arc;
+
+pub use actions::{Action, Reviser};
+pub use cause::{SAYING, cause_of};
+pub use dispatch::{Gate, QueueRule, Rules};
+pub use document::{Audience, status_document};
+pub use lease::Lease;
+pub use mask::Mask;
+use parking_lot::Mutex;
+pub use stored::{Entry, Facts, Progress, Unpacked};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::Instant;
+use watchers::Watchers;
+pub use work::{Keys, MAX_KEY_BYTES, Work};
+pub use writer::Start;
+use writer::{Command, Pending, Writer};
+
+use crate::model::{Lane, Millis, Name};
+use crate::store::{self, Claimed, Effects, Placed, Store, Stored, Write};
+
+pub struct Queue {
+    pub store: Arc<Store>,
+    pub node: String,
+    pub lease: Lease,
+    /// Raised when there is work that this node cannot start at once, for other nodes to hear of.
+    pub surplus: Notify,
+    commands: mpsc::UnboundedSender<Command>,
+    watchers: Watchers,
+    trouble: Mutex<Option<String>>,
+    in_hand: watch::Sender<usize>,
+}
+
+impl Queue {
+    /// Starts the writer. Each item that it claims goes to the receiver, and must come back through [`Self::finish`].
+    pub fn start(store: Arc<Store>, node: String) -> (Arc<Self>, mpsc::UnboundedReceiver<Claimed>) {
+        // Unbounded, because all that is in it is held by a connection or a slot, which are bounded.
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (claims, claimed) = mpsc::unbounded_channel();
+        let queue = Arc::new(Self {
+            lease: Lease::new(store.is_shared()),
+            store,
+            node,
+            surplus: Notify::new(),
+            commands,
+            watchers: Watchers::default(),
+            trouble: Mutex::default(),
+            in_hand: watch::Sender::new(0),
+        });
+        tokio::spawn(Writer::new(queue.clone(), claims).run(inbox));
+        (queue, claimed)
+    }
+
+    pub fn now(&self) -> Millis {
+        self.store.clock.now()
+    }
+
+    /// Returns once the write is on disk, or has failed. If it ends an attempt, it is held and written later even then.
+    pub async fn write(&self, write: Write, start: Start) -> store::Result<Placed> {
+        let (reply, placed) = oneshot::channel();
+        self.send(Command::Write(Box::new(Pending { write, start, reply: Some(reply) })));
+        placed.await.unwrap_or_else(|_| Err(store::Error::Unavailable("the daemon is stopping".into())))
+    }
+
+    /// Ends an attempt that the writer claimed, and frees its slot. `rest` keeps its lane from being claimed until then.
+    pub fn finish(&self, lane: Lane, write: Write, rest: Option<Millis>) {
+        self.send(Command::Finish {
+            lane,
+            rest,
+            pending: Box::new(Pending { write, start: Start::Never, reply: None }),
+        });
+    }
+
+    /// Returns once they are in force: no claim begun later goes against them.
+    pub async fn set_rules(&self, rules: Rules) {
+        let (applied, done) = oneshot::channel();
+        self.send(Command::Rules(rules, applied));
+        // While the store is stalled the writer is too, and then it claims nothing either.
+        drop(tokio::time::timeout(std::time::Duration::from_secs(2), done).await);
+    }
+
+    /// Lets these scheduled queues be drained, once, of up to `max_items` between them.
+    pub fn open_run(&self, queues: Vec<Name>, max_items: Option<u64>) {
+        self.send(Command::Run { queues, max_items });
+    }
+
+    /// Has the writer read what is due again, since other nodes may have changed it.
+    pub fn look_again(&self) {
+        self.send(Command::Look);
+    }
+
+    /// Tells the writer, and anyone waiting, of a change that was made beside it.
+    pub fn announce(&self, effects: Effects) {
+        self.send(Command::Changed(effects));
+    }
+
+    /// Why the last write failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    /// Until no attempt of a stored item is running here, or waiting to be written.
+    pub async fn idle(&self) {
+        drop(self.in_hand.subscribe().wait_for(|count| *count == 0).await);
+    }
+
+    /// The item once it has ended, or as it is at the deadline, without its body.
+    pub async fn wait(&self, seq: i64, deadline: Instant) -> store::Result<Option<Stored>> {
+        let mut watcher = self.watchers.watch(seq);
+        loop {
+            let stored = self.store.peek(seq).await?;
+            let pending = stored.as_ref().is_some_and(|stored| stored.item.state.phase.is_pending());
+            if !pending || Instant::now() >= deadline || self.watchers.are_released() {
+                return Ok(stored);
+            }
+            drop(tokio::time::timeout_at(deadline, watcher.woken()).await);
+        }
+    }
+
+    /// Wakes those who wait for an item that another node has ended.
+    pub async fn check_watched(&self) -> store::Result<()> {
+        let mut watched = self.watchers.seqs();
+        if !watched.is_empty() {
+            let pending: std::collections::HashSet<_> = self.store.still_pending(&watched).await?.into_iter().collect();
+            watched.retain(|seq| !pending.contains(seq));
+            self.watchers.wake(&watched);
+        }
+        Ok(())
+    }
+
+    /// Ends every wait, now and from now on, so that long polls do not hold up a shutdown.
+    pub fn release_watchers(&self) {
+        self.watchers.release();
+    }
+
+    fn send(&self, command: Command) {
+        // The writer outlives every sender but at exit.
+        drop(self.commands.send(command));
+    }
+}

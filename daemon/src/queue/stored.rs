@@ -1,0 +1,168 @@
+//! The two MessagePack values that the store keeps for an item.
+//!
+//! Structs are written as arrays. So a field is only ever added, at the end, with `#[serde(default)]`.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use raincheck_common::item::Verdict;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Caller, Checkpoint, Clipboard, Digest, Message, Millis, Name, Reply, Request, headers_as_pairs, is_credential,
+};
+use crate::store::{Error, Item};
+
+/// What was settled about a request when it came in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Facts {
+    /// Whose authentication a look-up needs.
+    pub package: Option<Name>,
+    /// Who may look it up; anyone with its ID if `None`.
+    pub owner: Option<Digest>,
+    /// Of the request, if a repeat of its idempotency key must be the same request.
+    pub fingerprint: Option<Digest>,
+    /// The clipboard that its activity starts with.
+    pub clipboard: Clipboard,
+    /// Its `on_unknown` was `break`, for a node that must settle its attempt without knowing its service.
+    pub break_on_unknown: bool,
+    /// Its caller is waiting for the result, so it is kept for a moment even if nothing is to be kept.
+    pub awaited: bool,
+    /// Its first try is made for a waiting caller, and it is deleted if that try's failure is handed back.
+    pub provisional: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    method: &'a str,
+    path: &'a str,
+    query: Option<&'a str>,
+    params: Cow<'a, BTreeMap<String, String>>,
+    operation: Option<&'a str>,
+    #[serde(serialize_with = "headers_as_pairs::serialize", deserialize_with = "owned_headers")]
+    headers: Cow<'a, HeaderMap>,
+    caller: Cow<'a, Option<Caller>>,
+    facts: Cow<'a, Facts>,
+}
+
+fn owned_headers<'de, 'a, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cow<'a, HeaderMap>, D::Error> {
+    headers_as_pairs::deserialize(deserializer).map(Cow::Owned)
+}
+
+/// What has happened to an item so far.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub history: Vec<Entry>,
+    /// Of the latest attempt.
+    pub result: Option<Reply>,
+    pub checkpoint: Option<Checkpoint>,
+    /// The attempts made before its latest requeue, which no longer count against it.
+    pub forgiven: u32,
+    /// Raised by an edit and by starting over, which makes its outbound idempotency keys new.
+    pub edition: u32,
+    /// The request's credential headers. They are here, not in the head, so that success erases them.
+    #[serde(with = "headers_as_pairs")]
+    pub credentials: HeaderMap,
+    /// It is a notification, so its own end is not notified.
+    pub quiet: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub attempt: u32,
+    pub node: String,
+    pub started_at: Millis,
+    pub duration_ms: u64,
+    pub verdict: Verdict,
+    pub error: Option<String>,
+    /// The body that an edit replaced.
+    pub body: Option<Bytes>,
+}
+
+fn encode(value: &impl Serialize) -> Bytes {
+    let mut bytes = Vec::with_capacity(256);
+    rmp_serde::encode::write(&mut bytes, value).expect("these types have no value that MessagePack cannot hold");
+    bytes.into()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Refused(format!("the stored item cannot be read: {cause}"))
+}
+
+impl Progress {
+    /// The history keeps its first entry, its edits, and this many of the latest attempts.
+    const ATTEMPTS_KEPT: usize = 100;
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        if bytes.is_empty() { Ok(Self::default()) } else { rmp_serde::from_slice(bytes).map_err(damaged) }
+    }
+
+    /// Nothing at all for an item to which nothing has happened, which is most of a backlog.
+    pub fn encode(&self) -> Bytes {
+        let Self { history, result: None, checkpoint: None, forgiven: 0, edition: 0, credentials, quiet: false } = self
+        else {
+            return encode(self);
+        };
+        if history.is_empty() && credentials.is_empty() { Bytes::new() } else { encode(self) }
+    }
+
+    pub fn record(&mut self, entry: Entry) {
+        self.history.push(entry);
+        let mut attempts = self.history.iter().enumerate().skip(1).filter(|(_, entry)| entry.body.is_none());
+        if let Some((oldest, _)) = attempts.nth_back(Self::ATTEMPTS_KEPT) {
+            self.history.remove(oldest);
+        }
+    }
+}
+
+/// An item's request and progress, out of their stored form.
+#[derive(Clone, Debug, Default)]
+pub struct Unpacked {
+    pub request: Request,
+    pub facts: Facts,
+    pub progress: Progress,
+}
+
+impl Unpacked {
+    pub fn of(item: &Item) -> Result<Self, Error> {
+        let head: Head<'_> = rmp_serde::from_slice(&item.head).map_err(damaged)?;
+        let progress = Progress::decode(&item.state.progress)?;
+        let mut headers = head.headers.into_owned();
+        headers.extend(progress.credentials.clone());
+        let request = Request {
+            method: head.method.parse().map_err(damaged)?,
+            path: head.path.to_owned(),
+            query: head.query.map(str::to_owned),
+            params: head.params.into_owned(),
+            operation: head.operation.map(str::to_owned),
+            message: Message::new(headers, item.body.clone()),
+            caller: head.caller.into_owned(),
+        };
+        Ok(Self { request, facts: head.facts.into_owned(), progress })
+    }
+
+    /// The head. The request's credentials go to the progress instead.
+    pub fn pack_head(&mut self) -> Bytes {
+        let request = &self.request;
+        let credentials = request.message.headers.iter().filter(|(name, _)| is_credential(name));
+        self.progress.credentials = credentials.map(|(name, value)| (name.clone(), value.clone())).collect();
+        encode(&Head {
+            method: request.method.as_str(),
+            path: &request.path,
+            query: request.query.as_deref(),
+            params: Cow::Borrowed(&request.params),
+            operation: request.operation.as_deref(),
+            headers: match self.progress.credentials.is_empty() {
+                true => Cow::Borrowed(&request.message.headers),
+                false => {
+                    let rest = request.message.headers.iter().filter(|(name, _)| !is_credential(name));
+                    Cow::Owned(rest.map(|(name, value)| (name.clone(), value.clone())).collect())
+                }
+            },
+            caller: Cow::Borrowed(&request.caller),
+            facts: Cow::Borrowed(&self.facts),
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! From requests and outcomes to the writes that record them.
+
+use std::time::Duration;
+
+use http::Method;
+
+use super::document::{Audience, status_document};
+use super::transition::{Moment, after_attempt};
+use super::{Facts, Progress, Queue, Unpacked};
+use crate::config::{Config, OnUnknown, Plan, Processor};
+use crate::expr::Scope;
+use crate::model::{
+    Digest, Ending, ItemId, Lane, Message, Millis, Name, Outcome, QueuedCall, Request, TargetKind, digest, millis,
+};
+use crate::store::{Finish, Header, Item, Order, Phase, State, Write};
+
+pub const MAX_KEY_BYTES: usize = 1024;
+/// How long an item that is not to be kept stays for someone who is waiting for its result.
+const LINGER: Millis = 5000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Keys {
+    pub order: Option<String>,
+    pub dedupe: Option<Digest>,
+}
+
+/// An item in hand, whether or not it has been stored.
+#[derive(Debug)]
+pub struct Work {
+    pub header: Header,
+    pub state: State,
+    pub content: Unpacked,
+}
+
+impl Work {
+    /// Due at `now`.
+    pub fn new(plan: &Plan, id: ItemId, queue: Name, request: Request, facts: Facts, keys: Keys, now: Millis) -> Self {
+        // A service's key is its package's; a queued call's is its connector's.
+        let scope = plan.package.as_deref().unwrap_or(&plan.target.0);
+        let chain = |key: &String| u128::from_be_bytes(digest([scope.as_bytes(), key.as_bytes()])) as i64;
+        let order = keys.order.as_ref().map(|key| Order { chain: chain(key), place: None });
+        let facts = Facts { break_on_unknown: plan.processor.on_unknown == OnUnknown::Break, ..facts };
+        Self {
+            header: Header { id, created_at: now, dedupe: keys.dedupe, order_key: keys.order },
+            state: State { order, ..State::waiting(id.seq, Lane { queue, target: plan.target.clone() }, now) },
+            content: Unpacked { request, facts, progress: Progress::default() },
+        }
+    }
+
+    pub fn after(mut self, delay: Duration) -> Self {
+        self.state.at += millis(delay);
+        self
+    }
+
+    pub fn pack(&mut self) -> Item {
+        let head = self.content.pack_head();
+        let state = State { progress: self.content.progress.encode(), ..self.state.clone() };
+        Item { header: self.header.clone(), state, head, body: self.content.request.message.body.clone() }
+    }
+
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { attempt: self.state.attempts, ..Scope::new(&self.content.request, self.header.id) }
+    }
+}
+
+impl Queue {
+    /// Ends the attempt that a stored item is in. `plan` is absent if this node does not know the item's target.
+    pub fn settle(&self, config: &Config, plan: Option<&Plan>, work: &mut Work, outcome: Outcome) -> Write {
+        let before = work.state.clone();
+        let calls = self.advance(config, plan, work, outcome);
+        let after = self.kept(work).then(|| State { progress: work.content.progress.encode(), ..work.state.clone() });
+        Write { finish: Some(Finish { before, after }), calls, ..Write::default() }
+    }
+
+    /// Stores a request whose first try, begun at `started_at`, was made before it was stored.
+    pub fn store_tried(
+        &self,
+        config: &Config,
+        plan: &Plan,
+        work: &mut Work,
+        started_at: Millis,
+        outcome: Outcome,
+    ) -> Write {
+        work.state.runner = Some((self.store.run, started_at));
+        let calls = self.advance(config, Some(plan), work, outcome);
+        Write { item: self.kept(work).then(|| work.pack()), calls, ..Write::default() }
+    }
+
+    /// Puts back an item whose attempt never began.
+    pub(super) fn unclaimed(before: State) -> Write {
+        let after = State {
+            phase: Phase::Waiting,
+            runner: None,
+            attempts: before.attempts.saturating_sub(1),
+            ..before.clone()
+        };
+        Write { finish: Some(Finish { before, after: Some(after) }), ..Write::default() }
+    }
+
+    /// The items for the calls that an activity queued. They may be looked up by whoever may look up its request.
+    pub fn queued_calls(&self, config: &Config, facts: &Facts, calls: Vec<QueuedCall>) -> Vec<Item> {
+        let item = |call: QueuedCall| {
+            let facts = Facts { package: facts.package.clone(), owner: facts.owner, ..Facts::default() };
+            let keys = Keys { order: call.order_key, dedupe: None };
+            // Its step is among those finished, whose connectors a checkpoint's fingerprint vouches for.
+            let plan = config.plan(TargetKind::Connector, &call.connector)?;
+            Some(Work::new(plan, call.id, call.queue, call.request, facts, keys, self.now()).after(call.delay).pack())
+        };
+        calls.into_iter().filter_map(item).collect()
+    }
+
+    /// Moves the work to its next state, and gives the calls that are to be stored with that.
+    fn advance(&self, config: &Config, plan: Option<&Plan>, work: &mut Work, mut outcome: Outcome) -> Vec<Item> {
+        let Work { header, state, content: Unpacked { facts, progress, .. } } = work;
+        let mut calls = Vec::new();
+        if outcome.ending == Ending::Success {
+            calls = self.queued_calls(config, facts, std::mem::take(&mut outcome.checkpoint.calls));
+            outcome.checkpoint.result = None;
+            // Only a response row can still read the clipboard.
+            if plan.and_then(|plan| plan.service.as_ref()).is_none_or(|service| service.response.is_empty()) {
+                outcome.checkpoint = Default::default();
+            }
+        }
+        let stand_in;
+        let policy = match plan {
+            Some(plan) => &*plan.processor,
+            None => {
+                let on_unknown = if facts.break_on_unknown { OnUnknown::Break } else { OnUnknown::Retry };
+                stand_in = Processor { on_unknown, max_attempts: std::num::NonZeroU32::MAX, ..Processor::default() };
+                &stand_in
+            }
+        };
+        let moment = Moment { node: &self.node, now: self.now(), jitter: rand::random_range(-1.0..1.0) };
+        *state = after_attempt(state, progress, outcome, policy, &moment);
+        calls.extend(self.notification(config, policy, header, state, progress));
+        calls
+    }
+
+    fn kept(&self, work: &mut Work) -> bool {
+        let state = &mut work.state;
+        if state.expires_at != Some(state.at) {
+            return true;
+        }
+        state.expires_at = Some(state.at + LINGER);
+        work.content.facts.awaited || self.watchers.is_watched(state.seq)
+    }
+
+    /// The call that tells of an item's end, if it has ended and its processor asks for one.
+    pub(super) fn notification(
+        &self,
+        config: &Config,
+        policy: &Processor,
+        header: &Header,
+        state: &State,
+        progress: &Progress,
+    ) -> Option<Item> {
+        let connector = policy.notify.as_ref().filter(|_| !state.phase.is_pending() && !progress.quiet)?;
+        let plan = config.plan(TargetKind::Connector, connector)?;
+        let document = serde_json::to_vec(&status_document(header, state, progress, Audience::Caller)).ok()?;
+        let request = Request {
+            method: Method::POST,
+            message: Message::typed("application/json", document),
+            ..Request::default()
+        };
+        let id = self.store.mint();
+        let queue = plan.queue_for(&Scope::new(&request, id)).unwrap_or(plan.last_queue()).clone();
+        let mut work = Work::new(plan, id, queue, request, Facts::default(), Keys::default(), self.now());
+        work.content.progress.quiet = true;
+        Some(work.pack())
+    }
+}

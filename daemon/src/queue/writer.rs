@@ -1,0 +1,309 @@
+//! The one task that commits what has gathered.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raincheck_common::item::Reason;
+use tokio::sync::{mpsc, oneshot};
+
+use super::dispatch::Dispatcher;
+use super::{Queue, Rules};
+use crate::model::{Lane, Millis, Name, duration};
+use crate::store::{Batch, Claim, Claimed, Committed, Effects, Error, Item, Phase, Placed, Result, State, Write};
+
+/// Past these, one more item in a batch saves next to nothing and delays the rest.
+const MAX_WRITES: usize = 1024;
+const MAX_BYTES: usize = 4 << 20;
+/// A longer item waits to be claimed, which reads it only when there is memory for it.
+const MAX_STARTED_BYTES: usize = 64 << 10;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// Whether a new item's first attempt begins in the commit that stores it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    Never,
+    /// By an agent, if its queue has a slot.
+    IfFree,
+    /// By whoever is storing it, who must then end it.
+    Here,
+}
+
+pub struct Pending {
+    pub write: Write,
+    pub start: Start,
+    pub reply: Option<oneshot::Sender<Result<Placed>>>,
+}
+
+impl Pending {
+    /// Gives whether anyone heard.
+    fn answer(&mut self, result: Result<Placed>) -> bool {
+        self.reply.take().is_some_and(|reply| reply.send(result).is_ok())
+    }
+
+    /// The lane whose slot it has taken.
+    fn slot(&self) -> Option<&Lane> {
+        self.write
+            .item
+            .as_ref()
+            .filter(|_| self.write.start && self.start == Start::IfFree)
+            .map(|item| &item.state.lane)
+    }
+}
+
+pub enum Command {
+    Write(Box<Pending>),
+    Finish { lane: Lane, rest: Option<Millis>, pending: Box<Pending> },
+    Rules(Rules, oneshot::Sender<()>),
+    Run { queues: Vec<Name>, max_items: Option<u64> },
+    Changed(Effects),
+    Look,
+}
+
+pub struct Writer {
+    queue: Arc<Queue>,
+    claimed: mpsc::UnboundedSender<Claimed>,
+    dispatcher: Dispatcher,
+    pending: VecDeque<Pending>,
+    /// The attempts that are running here, or whose end is yet to be written: each item's sequence number and fence.
+    in_hand: HashSet<(i64, i64)>,
+    /// Set while hunting for a write that fails: the most that the next batch may hold.
+    halved: Option<usize>,
+    must_look: bool,
+    /// A commit's outcome is unknown, so the store may have claims that this node has not heard of.
+    must_reconcile: bool,
+    failing: bool,
+}
+
+impl Writer {
+    pub fn new(queue: Arc<Queue>, claimed: mpsc::UnboundedSender<Claimed>) -> Self {
+        let (dispatcher, pending, in_hand) = Default::default();
+        Self {
+            queue,
+            claimed,
+            dispatcher,
+            pending,
+            in_hand,
+            halved: None,
+            must_look: true,
+            must_reconcile: false,
+            failing: false,
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        loop {
+            while let Ok(command) = inbox.try_recv() {
+                self.obey(command);
+            }
+            let now = self.queue.now();
+            match self.turn(now).await {
+                Ok(true) => {}
+                Ok(false) => {
+                    let wait = self.dispatcher.next_wake(now).map_or(Duration::MAX, |at| duration(at - now));
+                    match tokio::time::timeout(wait, inbox.recv()).await {
+                        Ok(Some(command)) => self.obey(command),
+                        Ok(None) => return,
+                        Err(_) => {}
+                    }
+                }
+                Err(error) => {
+                    self.fail_callers(&error);
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Write(pending) => self.pending.push_back(*pending),
+            Command::Finish { lane, rest, pending } => {
+                self.dispatcher.release(&lane, 1);
+                rest.into_iter().for_each(|until| self.dispatcher.rest(&lane, until));
+                self.pending.push_back(*pending);
+            }
+            Command::Rules(rules, applied) => {
+                self.dispatcher.set_rules(rules);
+                applied.send(()).unwrap_or_default();
+            }
+            Command::Run { queues, max_items } => self.dispatcher.open_run(queues, max_items),
+            Command::Changed(effects) => self.take_note(&effects),
+            Command::Look => self.must_look = true,
+        }
+    }
+
+    /// Gives whether there was anything to do.
+    async fn turn(&mut self, now: Millis) -> Result<bool> {
+        self.catch_up().await?;
+        self.dispatcher.end_runs(now);
+        let may_start = self.halved.is_none() && self.queue.lease.is_held();
+        let claims = if may_start { self.dispatcher.plan(now) } else { Vec::new() };
+        let batch = self.gather(now, may_start);
+        if batch.is_empty() && claims.is_empty() {
+            if self.failing {
+                self.queue.store.set("probe", "").await?;
+                self.recovered();
+            }
+            return Ok(self.halved.take().is_some());
+        }
+        let writes: Vec<_> = batch.iter().map(|pending| &pending.write).collect();
+        match self.queue.store.commit(Batch { writes: &writes, claims: &claims, now }).await {
+            Ok(committed) => self.committed(batch, &claims, committed),
+            Err(error) => self.not_committed(batch, &claims, error)?,
+        }
+        self.queue.in_hand.send_replace(self.in_hand.len());
+        Ok(true)
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        let store = &self.queue.store;
+        if self.must_reconcile {
+            for (seq, fence) in store.running_here().await? {
+                if !self.in_hand.contains(&(seq, fence))
+                    && let Some(stray) = store.peek(seq).await?.filter(|stray| stray.item.state.fence == fence)
+                {
+                    self.in_hand.insert((seq, fence));
+                    let write = Queue::unclaimed(stray.item.state);
+                    self.pending.push_back(Pending { write, start: Start::Never, reply: None });
+                }
+            }
+            self.must_reconcile = false;
+        }
+        if self.must_look {
+            self.dispatcher.reset(&store.counts().await?);
+            self.must_look = false;
+        }
+        Ok(())
+    }
+
+    /// Takes the next batch, and decides for each new item whether it has room and whether it starts at once.
+    fn gather(&mut self, now: Millis, may_start: bool) -> Vec<Pending> {
+        let (mut batch, mut bytes) = (Vec::with_capacity(self.pending.len().min(MAX_WRITES)), 0);
+        while batch.len() < self.halved.unwrap_or(MAX_WRITES) && bytes < MAX_BYTES {
+            let Some(mut pending) = self.pending.pop_front() else { break };
+            let Pending { write, start, .. } = &mut pending;
+            bytes += write.size();
+            if let Some(item @ Item { state, .. }) = &write.item {
+                write.full = state.phase.is_pending() && self.dispatcher.is_full(&state.lane.queue);
+                self.dispatcher.add_depth(&state.lane.queue, (!write.full).into());
+                let ready = may_start && !write.full && state.at <= now && item.size() <= MAX_STARTED_BYTES;
+                write.start = match start {
+                    Start::Never => false,
+                    Start::IfFree => ready && self.dispatcher.try_start(&state.lane, now),
+                    Start::Here => true,
+                };
+            }
+            batch.push(pending);
+        }
+        // The depths were raised only so that one batch cannot overfill a queue; the commit's effects say what is so.
+        for write in batch.iter().map(|pending| &pending.write).filter(|write| !write.full) {
+            write.item.iter().for_each(|item| self.dispatcher.add_depth(&item.state.lane.queue, -1));
+        }
+        batch
+    }
+
+    fn committed(&mut self, batch: Vec<Pending>, claims: &[Claim], committed: Committed) {
+        self.recovered();
+        self.halved = None;
+        self.take_note(&committed.effects);
+        for (claim, (claimed, next_due)) in claims.iter().zip(committed.claimed) {
+            self.dispatcher.give_back(&claim.lane, claim.count - claimed.len());
+            self.dispatcher.set_due(&claim.lane, next_due);
+            claimed.into_iter().for_each(|claimed| self.hand_out(claimed));
+        }
+        for (mut pending, placed) in batch.into_iter().zip(committed.placed) {
+            pending.write.finish.iter().for_each(|finish| self.let_go(&finish.before));
+            let started = match &placed {
+                Placed::Stored(state) if state.phase == Phase::Running => Some(State::clone(state)),
+                _ => None,
+            };
+            if let (Some(lane), None) = (pending.slot(), &started) {
+                self.dispatcher.give_back(lane, 1);
+            }
+            let heard = pending.answer(Ok(placed));
+            match (started, pending.write.item) {
+                (Some(state), Some(item)) if pending.start == Start::IfFree => {
+                    self.hand_out(Claimed { item: Item { state, ..item }, left_behind: None });
+                }
+                (Some(_), _) if !heard => self.must_reconcile = true,
+                (Some(state), _) => drop(self.in_hand.insert((state.seq, state.fence))),
+                (None, _) => {}
+            }
+        }
+    }
+
+    fn not_committed(&mut self, mut batch: Vec<Pending>, claims: &[Claim], error: Error) -> Result<()> {
+        claims.iter().for_each(|claim| self.dispatcher.give_back(&claim.lane, claim.count));
+        batch.iter().filter_map(Pending::slot).for_each(|lane| self.dispatcher.give_back(lane, 1));
+        let one_is_bad = matches!(error, Error::Refused(_) | Error::Fenced) && !batch.is_empty();
+        if one_is_bad && batch.len() == 1 && claims.is_empty() {
+            self.halved = None;
+            batch = batch.pop().and_then(|culprit| self.refused(culprit, &error)).into_iter().collect();
+        } else if one_is_bad {
+            self.halved = Some(batch.len().div_ceil(2));
+        }
+        batch.into_iter().rev().for_each(|pending| self.pending.push_front(pending));
+        self.must_reconcile |= matches!(error, Error::Unconfirmed(_));
+        if one_is_bad { Ok(()) } else { Err(error) }
+    }
+
+    /// An attempt whose end the store will not take would stay running for ever. Gives a plainer end to write instead.
+    fn refused(&mut self, mut culprit: Pending, error: &Error) -> Option<Pending> {
+        culprit.answer(Err(error.clone()));
+        let mut finish = culprit.write.finish?;
+        let problem = format!("the store refused the attempt's outcome: {error}");
+        if *error == Error::Fenced || finish.after.as_ref().is_some_and(|after| after.error.as_ref() == Some(&problem))
+        {
+            self.let_go(&finish.before);
+            return None;
+        }
+        finish.after = Some(State {
+            phase: Phase::Broken,
+            runner: None,
+            reason: Some(Reason::Unknown),
+            cause: Some(super::cause::cause_of(&problem)),
+            error: Some(problem),
+            failed_at: Some(self.queue.now()),
+            ..finish.before.clone()
+        });
+        Some(Pending { write: Write { finish: Some(finish), ..Write::default() }, start: Start::Never, reply: None })
+    }
+
+    /// Every caller hears at once. Only the ends of attempts are kept, to be written when the store is back.
+    fn fail_callers(&mut self, error: &Error) {
+        if !std::mem::replace(&mut self.failing, true) {
+            tracing::error!("the store cannot be written, so requests that need it get 503: {error}");
+        }
+        *self.queue.trouble.lock() = Some(error.to_string());
+        self.must_look = true;
+        self.pending.retain_mut(|pending| {
+            pending.answer(Err(error.clone()));
+            pending.write.finish.is_some()
+        });
+    }
+
+    fn recovered(&mut self) {
+        if std::mem::take(&mut self.failing) {
+            tracing::info!("the store can be written again");
+            *self.queue.trouble.lock() = None;
+        }
+    }
+
+    fn take_note(&mut self, effects: &Effects) {
+        self.dispatcher.note(effects);
+        self.queue.watchers.wake(&effects.ended);
+        if !effects.due.is_empty() {
+            self.queue.surplus.notify_one();
+        }
+    }
+
+    fn let_go(&mut self, attempt: &State) {
+        self.in_hand.remove(&(attempt.seq, attempt.fence));
+    }
+
+    fn hand_out(&mut self, claimed: Claimed) {
+        self.in_hand.insert((claimed.item.state.seq, claimed.item.state.fence));
+        drop(self.claimed.send(claimed));
+    }
+}

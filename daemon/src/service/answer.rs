@@ -1,0 +1,183 @@
+//! What a caller is told, and the response row that replaces it.
+
+use std::time::Duration;
+
+use http::{HeaderValue, StatusCode};
+use raincheck_common::item::Status;
+
+use crate::activity::Found;
+use crate::config::{Occasion, Plan};
+use crate::expr::{ExprError, Scope};
+use crate::model::{Ending, ItemId, Message, Outcome, Reply, Request};
+use crate::store::{self, Phase};
+
+#[derive(Debug)]
+pub enum Answer {
+    /// The activity's result, or that of the step at which it failed.
+    Result {
+        reply: Reply,
+        succeeded: bool,
+    },
+    /// It is on disk. `asked_for`: it was `async`, not queued because it could not be done now.
+    Receipt {
+        id: ItemId,
+        status: Status,
+        asked_for: bool,
+    },
+    Problem(Problem),
+}
+
+/// The daemon's own refusal or failure.
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub text: String,
+    pub retry_after: Option<Duration>,
+    pub challenge: Option<HeaderValue>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, text: impl ToString) -> Self {
+        let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(Duration::from_secs(1));
+        Self { status, text: text.to_string(), retry_after, challenge: None }
+    }
+
+    pub fn unavailable(text: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+
+    fn occasion(&self) -> Occasion {
+        match self.status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Occasion::SecurityError,
+            status if status.is_client_error() => Occasion::MappingError,
+            _ => Occasion::ServiceError,
+        }
+    }
+}
+
+impl From<ExprError> for Problem {
+    fn from(error: ExprError) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+}
+
+/// The cause is in the log. It may name hosts and paths, which are not a caller's business.
+impl From<store::Error> for Problem {
+    fn from(_: store::Error) -> Self {
+        Self::unavailable("the store cannot be used just now; send the request again")
+    }
+}
+
+impl From<crate::auth::Denied> for Problem {
+    fn from(denied: crate::auth::Denied) -> Self {
+        Self { challenge: denied.challenge, ..Self::new(denied.status, denied.text) }
+    }
+}
+
+impl From<crate::package::SessionError> for Problem {
+    fn from(error: crate::package::SessionError) -> Self {
+        Self::new(error.status(), error)
+    }
+}
+
+impl Answer {
+    /// For a caller who waited for an attempt, and is not getting a receipt.
+    pub(super) fn of(outcome: &mut Outcome) -> Self {
+        let status = match (outcome.reply.take(), outcome.ending) {
+            (Some(reply), ending) => return Self::Result { reply, succeeded: ending == Ending::Success },
+            (_, Ending::Unknown { timed_out: true }) => StatusCode::GATEWAY_TIMEOUT,
+            (_, Ending::Held { .. }) => StatusCode::SERVICE_UNAVAILABLE,
+            (_, Ending::Rejected) => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_GATEWAY,
+        };
+        let mut problem = Problem::new(status, outcome.error.as_deref().unwrap_or_default());
+        if let Ending::Held { wait, .. } = outcome.ending {
+            problem.retry_after = Some(wait);
+        }
+        Self::Problem(problem)
+    }
+}
+
+/// A response row, filled in.
+#[derive(Debug)]
+pub struct Row {
+    pub status: Option<StatusCode>,
+    pub message: Message,
+    /// If not, the row changes only the status and headers of the usual reply.
+    pub has_body: bool,
+}
+
+#[derive(Debug)]
+pub struct Answered {
+    pub answer: Answer,
+    pub row: Option<Row>,
+    /// A session's `Set-Cookie`.
+    pub cookie: Option<HeaderValue>,
+}
+
+impl Answered {
+    /// With the first of the service's response rows that matches. `scope` has the result of any try before a receipt.
+    pub(super) fn new(plan: &Plan, answer: Answer, scope: Scope<'_>) -> Self {
+        match find_row(plan, &answer, scope) {
+            Ok(row) => Self { answer, row, cookie: None },
+            // The work is done or stored, and the caller must not be led to send it again.
+            Err(error) => {
+                tracing::warn!(
+                    "{}: a response row was passed over: {}",
+                    plan.target,
+                    crate::queue::cause_of(&error.to_string())
+                );
+                Self { answer, row: None, cookie: None }
+            }
+        }
+    }
+}
+
+fn find_row(plan: &Plan, answer: &Answer, scope: Scope<'_>) -> Result<Option<Row>, ExprError> {
+    let (occasion, scope) = match answer {
+        Answer::Result { reply, .. } => (Occasion::Result, Scope { result: Some(reply), ..scope }),
+        Answer::Receipt { id, .. } => (Occasion::Queued, Scope { id: *id, ..scope }),
+        Answer::Problem(problem) => (problem.occasion(), Scope { error: Some(&problem.text), ..scope }),
+    };
+    for row in plan.service.iter().flat_map(|service| &service.response).filter(|row| row.on == occasion) {
+        if row.when.as_ref().map_or(Ok(true), |when| when.holds("when", &scope))? {
+            return Ok(Some(Row {
+                status: row.status,
+                message: row.content.render(&scope)?,
+                has_body: row.content.body.is_some(),
+            }));
+        }
+    }
+    Ok(None)
+}
+
+/// For a request that a protocol turns away before it is submitted.
+pub fn refuse(plan: &Plan, request: &Request, problem: Problem) -> Answered {
+    Answered::new(plan, Answer::Problem(problem), Scope::new(request, ItemId { seq: 0, secret: [0; 12] }))
+}
+
+/// What a caller who had waited for this item would have been told. `plan` is its service's, if that is known here.
+pub fn stored_answer(plan: Option<&Plan>, found: Found) -> Answered {
+    let Found { stored, mut content } = found;
+    let (id, state) = (stored.item.header.id, &stored.item.state);
+    let answer = match (state.phase, content.progress.result.take()) {
+        (phase, _) if phase.is_pending() => Answer::Receipt { id, status: Status::Scheduled, asked_for: true },
+        (Phase::Succeeded | Phase::Broken, Some(reply)) => {
+            Answer::Result { reply, succeeded: state.phase == Phase::Succeeded }
+        }
+        (phase, _) => {
+            let problem =
+                Problem::new(StatusCode::CONFLICT, format!("the item is {} and has no result", phase.status()));
+            return Answered { answer: Answer::Problem(problem), row: None, cookie: None };
+        }
+    };
+    let clipboard = content.progress.checkpoint.as_ref().map(|checkpoint| &checkpoint.clipboard);
+    match plan {
+        Some(plan) => Answered::new(
+            plan,
+            answer,
+            Scope { clipboard, attempt: state.attempts, ..Scope::new(&content.request, id) },
+        ),
+        None => Answered { answer, row: None, cookie: None },
+    }
+}

@@ -1,0 +1,44 @@
+//! A request whose idempotency key an item already has.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use raincheck_common::item::Status;
+use tokio::time::Instant;
+
+use super::Problem;
+use crate::activity::{Engine, Found};
+use crate::model::Digest;
+use crate::store::Phase;
+
+/// How long a repeat waits for the first request's own caller to be answered.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
+
+/// The first request's item, or `None` if that has gone and freed the key.
+pub async fn first_request(engine: &Engine, seq: i64, fingerprint: Option<Digest>) -> Result<Option<Found>, Problem> {
+    let began = Instant::now();
+    let mut stored = engine.queue.store.peek(seq).await?;
+    loop {
+        let Some(found) = stored.map(Found::new).transpose()? else { return Ok(None) };
+        let (state, facts) = (&found.stored.item.state, &found.content.facts);
+        if facts.fingerprint != fingerprint {
+            let text = "this Idempotency-Key was used for a different request";
+            return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, text));
+        }
+        // Until that first try ends the item may yet be deleted, so no receipt can be given for it.
+        if !(facts.provisional && state.phase == Phase::Running && state.fence == 1) {
+            return Ok(Some(found));
+        }
+        if began.elapsed() > PATIENCE || engine.stopping.is_cancelled() {
+            let problem = Problem::new(StatusCode::CONFLICT, "the first request with this key is still running");
+            return Err(Problem { retry_after: Some(Duration::from_secs(1)), ..problem });
+        }
+        stored = engine.queue.wait(seq, Instant::now() + POLL).await?;
+    }
+}
+
+/// A receipt says `scheduled` of any item that is still to be done.
+pub fn receipt_status(phase: Phase) -> Status {
+    if phase.is_pending() { Status::Scheduled } else { phase.status() }
+}

@@ -1,0 +1,70 @@
+//! An operator's dry run: the real steps against the real backends, with nothing stored or queued.
+
+use raincheck_common::overview::PoolKind;
+use raincheck_common::trial::{Evaluation, TrialStep};
+
+use super::Problem;
+use super::admit::admit;
+use crate::activity::{Attempt, Engine, Runtime};
+use crate::config::{Mode, Plan};
+use crate::expr::{Expr, Scope};
+use crate::model::{Digest, Ending, Outcome, Request};
+use crate::queue::{Facts, Work};
+
+pub struct Tried {
+    pub conditions: Vec<Evaluation>,
+    pub steps: Vec<TrialStep>,
+    pub outcome: Outcome,
+    /// What a real caller would have got.
+    pub summary: String,
+}
+
+pub async fn trial(engine: &Engine, runtime: &Runtime, plan: &Plan, request: Request) -> Result<Tried, Problem> {
+    let (Some(service), Some(package)) = (plan.service.as_deref(), runtime.package_of(plan)) else {
+        return Err(Problem::new(http::StatusCode::NOT_FOUND, "there is no such service"));
+    };
+    let scope = Scope::new(&request, engine.queue.store.mint());
+    let admitted = admit(plan, service, &scope, &Digest::default(), false)?;
+    let routes = plan.processor.queues.iter().map(|route| ("a queue's when", &route.when));
+    let early = [
+        ("async_when", &service.async_when),
+        ("order_by", &service.order_by),
+        ("idempotency_key", &service.idempotency_key),
+    ];
+    let evaluate = |(name, expr): (&'static str, &Option<Expr>)| {
+        let expr = expr.as_ref()?;
+        let value =
+            expr.value(name, &scope).map_or_else(|error| format!("false ({})", error.cause), |value| value.to_string());
+        Some(Evaluation { name: name.into(), expression: expr.source().into(), value })
+    };
+    let conditions = early.into_iter().chain(routes).filter_map(evaluate).collect();
+
+    let (id, queue, facts) =
+        (scope.id, admitted.queue.clone(), Facts { package: plan.package.clone(), ..Facts::default() });
+    let mut work = Work::new(plan, id, admitted.queue, request, facts, admitted.keys, engine.queue.now());
+    work.state.attempts = 1;
+    let requestor =
+        package.requestor(PoolKind::Service).await.ok_or_else(|| Problem::unavailable("every requestor is busy"))?;
+    let mut steps = Vec::new();
+    let outcome = Attempt::new(engine, runtime, plan, &work, Some(requestor))
+        .traced(&mut steps)
+        .run(std::future::pending())
+        .await;
+    let mut summary = match (admitted.mode, outcome.ending) {
+        (Mode::Async, Ending::Success) => {
+            format!("The caller gets a receipt, and the item succeeds in the queue {queue}.")
+        }
+        (Mode::Async, Ending::Rejected) => {
+            format!("The caller gets a receipt, and the item breaks in the queue {queue}.")
+        }
+        (mode, ending) if mode.queues(ending) => {
+            format!("The caller gets a receipt, and the item stays in the queue {queue}.")
+        }
+        _ if outcome.reply.is_some() => "The caller gets this result.".to_owned(),
+        _ => "The caller gets this error.".to_owned(),
+    };
+    if let (Ending::Success, calls @ 1..) = (outcome.ending, outcome.checkpoint.calls.len()) {
+        summary += &format!(" Calls that it would queue: {calls}.");
+    }
+    Ok(Tried { conditions, steps, outcome, summary })
+}

@@ -1,0 +1,92 @@
+//! Ordering keys. The unfinished items with one key form a chain, and all but its first are blocked.
+//!
+//! Everything here needs the chain's lock. Without it, an accept could see the first item and join behind it while the
+//! first item's end sees no follower to promote, and the follower would wait for ever.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::item::read_lane;
+use super::transaction::Transaction;
+use super::{Order, Phase, Result, State};
+use crate::model::Name;
+
+/// The end of each of some chains.
+pub struct Tails(HashMap<i64, Tail>);
+
+#[derive(Default)]
+struct Tail {
+    occupied: bool,
+    last_place: i64,
+}
+
+impl Tails {
+    pub async fn read(tx: &mut Transaction, chains: BTreeSet<i64>) -> Result<Self> {
+        let sql = "SELECT column1, (SELECT max(place) FROM unfinished WHERE chain = column1),
+                          (SELECT max(place) FROM finished WHERE chain = column1 AND place IS NOT NULL) FROM {batch}";
+        let rows = tx.db.batch(sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows;
+        let tails = rows.iter().map(|row| {
+            let (unfinished, cancelled): (Option<i64>, Option<i64>) = (row.get(1)?, row.get(2)?);
+            Ok((
+                row.get(0)?,
+                Tail { occupied: unfinished.is_some(), last_place: unfinished.max(cancelled).unwrap_or(0) },
+            ))
+        });
+        tails.collect::<Result<_>>().map(Self)
+    }
+
+    /// Gives the state the last place in its chain, if it has one, and blocks it unless that is also the first.
+    pub fn join(&mut self, state: &mut State) {
+        let Some(order) = &mut state.order else { return };
+        let tail = self.0.entry(order.chain).or_default();
+        // At least the sequence number, which follows the clock, so that imported items sort among the rest.
+        tail.last_place = state.seq.max(tail.last_place + 1);
+        order.place = Some(tail.last_place);
+        if std::mem::replace(&mut tail.occupied, true) && state.phase == Phase::Waiting {
+            state.phase = Phase::Blocked;
+        }
+    }
+}
+
+/// After these items have left their chains: lets the next of each go. One that was tried has overtaken any
+/// cancelled item that was ahead of it.
+pub async fn move_up(tx: &mut Transaction, left: &[&State]) -> Result<()> {
+    let tried = left.iter().filter(|state| state.attempts > 0).filter_map(|state| state.order);
+    let sql = "UPDATE finished SET place = NULL WHERE seq IN (
+                   SELECT f.seq FROM {batch} CROSS JOIN finished f
+                   WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
+    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
+    promote(tx, left.iter().filter_map(|state| Some(state.order?.chain)).collect()).await
+}
+
+/// Unblocks the first item of each chain.
+pub async fn promote(tx: &mut Transaction, chains: BTreeSet<i64>) -> Result<()> {
+    let sql = "UPDATE unfinished SET phase = 0 WHERE phase = 2 AND seq IN (
+                   SELECT (SELECT seq FROM unfinished WHERE chain = column1 ORDER BY place, seq LIMIT 1) FROM {batch})
+               RETURNING queue, target, at, cause";
+    for row in tx.db.batch(sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows {
+        let (lane, cause) = (read_lane(&row, 0)?, row.get::<Option<&str>>(3)?.map(Name::from));
+        tx.effects.count(&lane, Phase::Blocked, cause.as_ref(), -1);
+        tx.effects.count(&lane, Phase::Waiting, cause.as_ref(), 1);
+        tx.effects.falls_due(&lane, row.get(2)?);
+    }
+    Ok(())
+}
+
+/// Makes room for an item to come back at its old place, by blocking the one behind it. False if that one has been
+/// tried, so that the old place is no longer there to be had.
+pub async fn make_room(tx: &mut Transaction, order: Order) -> Result<bool> {
+    let Some(place) = order.place else { return Ok(false) };
+    let sql = format!(
+        "SELECT {}, s.progress FROM unfinished s WHERE chain = $1 AND place > $2 ORDER BY place, seq LIMIT 1 {}",
+        State::COLUMNS,
+        tx.db.either("", "FOR UPDATE")
+    );
+    let Some(row) = tx.db.fetch(&sql, &[order.chain.into(), place.into()]).await?.pop() else { return Ok(true) };
+    let next = State::read(&row)?;
+    if next.phase == Phase::Waiting && next.attempts == 0 {
+        tx.take(&[&next]).await?;
+        tx.put(&[&State { phase: Phase::Blocked, ..next }]).await?;
+        return Ok(true);
+    }
+    Ok(next.phase == Phase::Blocked)
+}

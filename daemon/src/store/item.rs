@@ -1,0 +1,247 @@
+//! An item's two rows.
+
+use bytes::Bytes;
+use raincheck_common::item::{Reason, Status};
+
+use super::connection::{Arg, Row};
+use super::{Error, Result};
+use crate::model::{Digest, ItemId, Lane, Millis, Name, Target};
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Phase {
+    Waiting = 0,
+    Running = 1,
+    /// Behind an earlier item with the same ordering key.
+    Blocked = 2,
+    Broken = 3,
+    Succeeded = 4,
+    Cancelled = 5,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Waiting, Self::Running, Self::Blocked, Self::Broken, Self::Succeeded, Self::Cancelled];
+
+    pub fn status(self) -> Status {
+        match self {
+            Self::Waiting | Self::Blocked => Status::Scheduled,
+            Self::Running => Status::Running,
+            Self::Broken => Status::Broken,
+            Self::Succeeded => Status::Succeeded,
+            Self::Cancelled => Status::Cancelled,
+        }
+    }
+
+    /// Whether it counts towards its queue's depth.
+    pub fn is_pending(self) -> bool {
+        self < Self::Broken
+    }
+
+    /// A broken item is not: it still holds up its ordering key.
+    pub fn is_finished(self) -> bool {
+        self > Self::Broken
+    }
+
+    pub(super) fn table(self) -> &'static str {
+        if self.is_finished() { "finished" } else { "unfinished" }
+    }
+}
+
+/// A reason's place here is its stored number.
+const REASONS: [Reason; 3] = [Reason::Exhausted, Reason::Rejected, Reason::Unknown];
+
+pub(super) fn reason_number(reason: Reason) -> Option<i64> {
+    (0..).zip(REASONS).find(|(_, known)| *known == reason).map(|(number, _)| number)
+}
+
+fn nth<T: Copy>(known: &[T], number: i64) -> Result<T> {
+    let found = usize::try_from(number).ok().and_then(|at| known.get(at));
+    found.copied().ok_or_else(|| Error::Refused(format!("a row has the unknown code {number}")))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Order {
+    pub chain: i64,
+    /// The store gives it. A finished item has none, unless it is cancelled and has not been overtaken.
+    pub place: Option<i64>,
+}
+
+/// The part of an item that changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub seq: i64,
+    pub lane: Lane,
+    pub phase: Phase,
+    /// When it is due, or when it ended.
+    pub at: Millis,
+    pub attempts: u32,
+    pub fence: i64,
+    /// While it is running: whose attempt it is, and when that began.
+    pub runner: Option<(i64, Millis)>,
+    pub order: Option<Order>,
+    pub cause: Option<Name>,
+    pub reason: Option<Reason>,
+    pub error: Option<String>,
+    pub failed_at: Option<Millis>,
+    pub expires_at: Option<Millis>,
+    /// Opaque here.
+    pub progress: Bytes,
+}
+
+impl State {
+    pub(super) const COLUMNS: &str = "s.seq, s.queue, s.target, s.phase, s.at, s.attempts, s.fence, s.runner, \
+        s.started_at, s.chain, s.place, s.cause, s.reason, s.error, s.failed_at, s.expires_at";
+
+    pub fn waiting(seq: i64, lane: Lane, at: Millis) -> Self {
+        Self {
+            seq,
+            lane,
+            phase: Phase::Waiting,
+            at,
+            attempts: 0,
+            fence: 0,
+            runner: None,
+            order: None,
+            cause: None,
+            reason: None,
+            error: None,
+            failed_at: None,
+            expires_at: None,
+            progress: Bytes::new(),
+        }
+    }
+
+    /// What a claim does to it.
+    pub(super) fn start(&mut self, run: i64, now: Millis) {
+        (self.phase, self.runner) = (Phase::Running, Some((run, now)));
+        self.attempts += 1;
+        self.fence += 1;
+    }
+
+    /// In the order of the tables' columns.
+    pub(super) fn args(&self) -> [Arg<'_>; 17] {
+        [
+            self.seq.into(),
+            (&self.lane.queue).into(),
+            (&self.lane.target.0).into(),
+            (self.phase as i64).into(),
+            self.at.into(),
+            i64::from(self.attempts).into(),
+            self.fence.into(),
+            self.runner.map(|(run, _)| run).into(),
+            self.runner.map(|(_, started_at)| started_at).into(),
+            self.order.map(|order| order.chain).into(),
+            self.order.and_then(|order| order.place).into(),
+            self.cause.as_ref().into(),
+            self.reason.and_then(reason_number).into(),
+            self.error.as_ref().map(String::as_bytes).into(),
+            self.failed_at.into(),
+            self.expires_at.into(),
+            Some(&self.progress[..]).filter(|bytes| !bytes.is_empty()).into(),
+        ]
+    }
+
+    /// From [`Self::COLUMNS`] and then `progress`.
+    pub(super) fn read(row: &Row) -> Result<Self> {
+        let place = row.get(10)?;
+        Ok(Self {
+            seq: row.get(0)?,
+            lane: read_lane(row, 1)?,
+            phase: nth(&Phase::ALL, row.get(3)?)?,
+            at: row.get(4)?,
+            attempts: row.get::<i64>(5)?.try_into().unwrap_or(u32::MAX),
+            fence: row.get(6)?,
+            runner: row.get::<Option<i64>>(7)?.zip(row.get(8)?),
+            order: row.get::<Option<i64>>(9)?.map(|chain| Order { chain, place }),
+            cause: row.get::<Option<&str>>(11)?.map(Name::from),
+            reason: row.get::<Option<i64>>(12)?.map(|number| nth(&REASONS, number)).transpose()?,
+            error: read_text(row, 13)?,
+            failed_at: row.get(14)?,
+            expires_at: row.get(15)?,
+            progress: read_bytes(row, 16)?,
+        })
+    }
+}
+
+pub(super) fn read_lane(row: &Row, from: usize) -> Result<Lane> {
+    Ok(Lane { queue: row.get::<&str>(from)?.into(), target: Target(row.get::<&str>(from + 1)?.into()) })
+}
+
+pub(super) fn read_phase(row: &Row, column: usize) -> Result<Phase> {
+    nth(&Phase::ALL, row.get(column)?)
+}
+
+pub(super) fn read_bytes(row: &Row, column: usize) -> Result<Bytes> {
+    Ok(Bytes::copy_from_slice(row.get::<Option<&[u8]>>(column)?.unwrap_or_default()))
+}
+
+/// Users' text is stored as bytes, because PostgreSQL's `TEXT` refuses NUL.
+pub(super) fn read_text(row: &Row, column: usize) -> Result<Option<String>> {
+    Ok(row.get::<Option<&[u8]>>(column)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+}
+
+/// The small fixed facts about an item.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Header {
+    pub id: ItemId,
+    pub created_at: Millis,
+    pub dedupe: Option<Digest>,
+    pub order_key: Option<String>,
+}
+
+impl Header {
+    pub(super) const COLUMNS: &str = "i.secret, i.created_at, i.dedupe, i.order_key";
+
+    pub(super) fn read(seq: i64, row: &Row, from: usize) -> Result<Self> {
+        Ok(Self {
+            id: read_id(seq, row.get(from)?)?,
+            created_at: row.get(from + 1)?,
+            dedupe: row.get::<Option<&[u8]>>(from + 2)?.and_then(|bytes| bytes.try_into().ok()),
+            order_key: read_text(row, from + 3)?,
+        })
+    }
+}
+
+pub(super) fn read_id(seq: i64, secret: &[u8]) -> Result<ItemId> {
+    let secret =
+        secret.try_into().map_err(|_| Error::Refused(format!("item {} has a damaged ID", ItemId::handle(seq))))?;
+    Ok(ItemId { seq, secret })
+}
+
+/// A whole item.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Item {
+    pub header: Header,
+    pub state: State,
+    /// The request but for its body. Opaque here.
+    pub head: Bytes,
+    pub body: Bytes,
+}
+
+impl Item {
+    pub fn size(&self) -> usize {
+        self.head.len() + self.body.len() + self.state.progress.len()
+    }
+
+    /// From the state's columns, the header's, `head` and `body`.
+    pub(super) fn read(row: &Row) -> Result<Self> {
+        let state = State::read(row)?;
+        Ok(Self {
+            header: Header::read(state.seq, row, 17)?,
+            state,
+            head: read_bytes(row, 21)?,
+            body: read_bytes(row, 22)?,
+        })
+    }
+}
+
+/// An item as it was read.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub item: Item,
+    /// The first of its chain, if it is blocked.
+    pub blocked_by: Option<ItemId>,
+    /// Its progress was too long for a list, and is left out.
+    pub abridged: bool,
+}
