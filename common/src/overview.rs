@@ -71,6 +71,7 @@ pub enum WarningCode {
     NodeLost,
     BacklogGrowing,
     OldestTooOld,
+    ItemsRetrying,
     ItemsBreaking,
     KeyBlocked,
     QueuePaused,

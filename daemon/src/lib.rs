@@ -1,7 +1,13 @@
 //! `raincheckd`. A module imports only from the groups below its own; `docs/architecture.md` has the map.
 
+mod app;
+
+pub mod control;
 pub mod ingress;
 
+pub mod monitor;
+
+pub mod agent;
 pub mod service;
 
 pub mod activity;
@@ -21,6 +27,7 @@ pub mod expr;
 
 pub mod model;
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
-}
+pub use app::main;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -20,9 +20,11 @@ pub struct Engine {
     pub live_nodes: AtomicU32,
     /// Not ready, and claiming nothing, but still serving.
     pub draining: AtomicBool,
-    /// The daemon is on its way out: take nothing new.
+    /// The daemon has been told to stop, and is letting its attempts finish.
+    pub leaving: CancellationToken,
+    /// The last stage of that: take no more requests.
     pub stopping: CancellationToken,
-    /// Connections and attempts, which a shutdown waits for.
+    /// Listeners and their connections, which a shutdown waits for.
     pub tasks: TaskTracker,
 }
 
@@ -34,6 +36,7 @@ impl Engine {
             paused_queues: ArcSwap::default(),
             live_nodes: AtomicU32::new(1),
             draining: AtomicBool::new(false),
+            leaving: CancellationToken::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::auth::Authenticators;
+use crate::auth::{Authenticators, server_tls};
 use crate::config::{Config, Plan};
 use crate::connector::Connector;
 use crate::metrics::Meter;
@@ -15,6 +15,7 @@ use crate::queue::Mask;
 pub struct Runtime {
     pub config: Config,
     pub auth: Authenticators,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     pub connectors: HashMap<Name, (Connector, Arc<Meter>)>,
     pub packages: HashMap<Name, Package>,
     pub services: HashMap<Name, (Arc<Plan>, Arc<Meter>)>,
@@ -26,6 +27,9 @@ impl Runtime {
     /// If it fails, `previous` is as it was.
     pub fn new(config: Config, node: &str, previous: Option<&Self>) -> anyhow::Result<Self> {
         let auth = Authenticators::new(&config)?;
+        let tls = config.daemon.tls.as_ref().map(server_tls).transpose()?.map(Arc::new);
+        // A listener stays open until a restart, so it keeps its certificate.
+        let tls = tls.or_else(|| previous?.tls.clone());
         let mut connectors = HashMap::new();
         for (name, settings) in &config.connectors {
             let old = previous.and_then(|previous| previous.connectors.get(name));
@@ -46,7 +50,7 @@ impl Runtime {
         all_redacted.dedup();
         let (packages, services) =
             (config.packages.iter().map(package).collect(), config.services.keys().filter_map(service).collect());
-        Ok(Self { config, auth, connectors, packages, services, all_redacted })
+        Ok(Self { config, auth, tls, connectors, packages, services, all_redacted })
     }
 
     pub fn package_of(&self, plan: &Plan) -> Option<&Package> {

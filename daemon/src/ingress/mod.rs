@@ -7,4 +7,4 @@ mod rest;
 mod router;
 mod server;
 
-pub use server::{Certificate, serve};
+pub use server::serve;

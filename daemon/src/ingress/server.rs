@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use http::StatusCode;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -25,17 +24,14 @@ use crate::model::Reply;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-/// The server's TLS settings, which a reload replaces.
-pub type Certificate = Arc<ArcSwapOption<rustls::ServerConfig>>;
-
 /// Serves until the daemon is stopping.
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener, certificate: Option<Certificate>) {
+pub async fn serve(engine: Arc<Engine>, listener: TcpListener, tls: bool) {
     while let Some(accepted) = engine.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, from)) => {
                 drop(stream.set_nodelay(true));
                 let (address, shared) = (from.ip().to_canonical(), engine.clone());
-                match certificate.as_ref().map(|certificate| certificate.load_full()) {
+                match tls.then(|| engine.runtime.load().tls.clone()) {
                     None => drop(engine.tasks.spawn(serve_http1(shared, stream, Peer::plain(address)))),
                     Some(Some(tls)) => drop(engine.tasks.spawn(serve_tls(shared, stream, address, tls))),
                     Some(None) => {}

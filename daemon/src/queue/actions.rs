@@ -23,7 +23,6 @@ pub enum Action {
     /// Deletes a broken item whose time is up.
     Expire,
     Edit {
-        head: Bytes,
         old_body: Bytes,
         new_body: Bytes,
     },
@@ -81,7 +80,7 @@ impl Reviser {
                 progress.edition += u32::from(progress.checkpoint.take_if(outdated).is_some());
                 revision.force = *force;
             }
-            Action::Edit { head, old_body, new_body } => {
+            Action::Edit { old_body, new_body } => {
                 let (attempt, node, body) = (state.attempts, queue.node.clone(), Some(old_body.clone()));
                 progress.record(Entry {
                     attempt,
@@ -93,7 +92,7 @@ impl Reviser {
                     body,
                 });
                 progress.edition += 1;
-                revision.request = Some((head.clone(), new_body.clone()));
+                revision.body = Some(new_body.clone());
             }
             _ => {
                 let standard = Processor::default();

@@ -21,6 +21,10 @@ impl Audience<'_> {
         if matches!(self, Self::Observer) { ItemId::handle(id.seq) } else { id.to_string() }
     }
 
+    pub(super) fn error(self, error: &str) -> String {
+        if matches!(self, Self::Observer) { super::cause_of(error).to_string() } else { error.to_owned() }
+    }
+
     /// Of an item as it was read.
     pub fn document(self, stored: &Stored) -> store::Result<Item> {
         let store::Item { header, state, .. } = &stored.item;
@@ -36,18 +40,11 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
     let cause = state.cause.as_deref().map(str::to_owned);
     let ended = !state.phase.is_pending();
     let reply = progress.result.as_ref().filter(|_| ended);
-    let (error, key, result) = match audience {
-        Audience::Caller => {
-            (state.error.clone(), header.order_key.clone(), reply.map(|reply| result(reply, &reply.message)))
-        }
-        Audience::Administrator(mask) => (
-            state.error.clone(),
-            header.order_key.clone(),
-            reply.map(|reply| result(reply, &mask.message(&reply.message))),
-        ),
-        Audience::Observer => {
-            (state.error.as_deref().map(|error| super::cause::cause_of(error).to_string()), None, None)
-        }
+    let key = header.order_key.clone();
+    let (key, result) = match audience {
+        Audience::Caller => (key, reply.map(|reply| result(reply, &reply.message))),
+        Audience::Administrator(mask) => (key, reply.map(|reply| result(reply, &mask.message(&reply.message)))),
+        Audience::Observer => (None, None),
     };
     Item {
         id: audience.id(header.id),
@@ -60,7 +57,7 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
         created_at: time(header.created_at),
         next_attempt_at: (state.phase == Phase::Waiting).then(|| time(state.at)),
         ended_at: ended.then(|| time(state.at)),
-        error,
+        error: state.error.as_deref().map(|error| audience.error(error)),
         cause,
         reason: state.reason,
         key,

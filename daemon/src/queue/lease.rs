@@ -43,8 +43,12 @@ impl Lease {
         lapsed
     }
 
-    pub fn give_up(&self) {
-        self.0.lock().abandon.cancel();
+    /// Gives whether it had not been given up already.
+    pub fn give_up(&self) -> bool {
+        let abandon = &self.0.lock().abandon;
+        let is_news = !abandon.is_cancelled();
+        abandon.cancel();
+        is_news
     }
 }
 

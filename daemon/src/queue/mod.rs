@@ -16,6 +16,7 @@ mod dispatch;
 mod document;
 mod lease;
 mod mask;
+mod portable;
 mod stored;
 mod transition;
 mod watchers;
@@ -31,6 +32,7 @@ pub use document::{Audience, status_document};
 pub use lease::Lease;
 pub use mask::Mask;
 use parking_lot::Mutex;
+pub use portable::{detail, export, import, reply_view};
 pub use stored::{Entry, Facts, Progress, Unpacked};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -46,8 +48,8 @@ pub struct Queue {
     pub store: Arc<Store>,
     pub node: String,
     pub lease: Lease,
-    /// Raised when there is work that this node cannot start at once, for other nodes to hear of.
-    pub surplus: Notify,
+    /// Raised for other nodes to hear of: work that this node could not start at once, or a changed setting.
+    pub news: Notify,
     commands: mpsc::UnboundedSender<Command>,
     watchers: Watchers,
     trouble: Mutex<Option<String>>,
@@ -64,7 +66,7 @@ impl Queue {
             lease: Lease::new(store.is_shared()),
             store,
             node,
-            surplus: Notify::new(),
+            news: Notify::new(),
             commands,
             watchers: Watchers::default(),
             trouble: Mutex::default(),
@@ -120,6 +122,10 @@ impl Queue {
     /// Why the last write failed, if it did.
     pub fn trouble(&self) -> Option<String> {
         self.trouble.lock().clone()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        *self.in_hand.borrow() == 0
     }
 
     /// Until no attempt of a stored item is running here, or waiting to be written.

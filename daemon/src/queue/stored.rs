@@ -81,7 +81,7 @@ pub struct Entry {
     pub body: Option<Bytes>,
 }
 
-fn encode(value: &impl Serialize) -> Bytes {
+pub(super) fn encode(value: &impl Serialize) -> Bytes {
     let mut bytes = Vec::with_capacity(256);
     rmp_serde::encode::write(&mut bytes, value).expect("these types have no value that MessagePack cannot hold");
     bytes.into()

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use http::Method;
+use raincheck_common::item::Reason;
 
 use super::document::{Audience, status_document};
 use super::transition::{Moment, after_attempt};
-use super::{Facts, Progress, Queue, Unpacked};
+use super::{Facts, Progress, Queue, Unpacked, cause_of};
 use crate::config::{Config, OnUnknown, Plan, Processor};
 use crate::expr::Scope;
 use crate::model::{
@@ -68,6 +69,30 @@ impl Queue {
     pub fn settle(&self, config: &Config, plan: Option<&Plan>, work: &mut Work, outcome: Outcome) -> Write {
         let before = work.state.clone();
         let calls = self.advance(config, plan, work, outcome);
+        self.ended(before, work, calls)
+    }
+
+    /// As [`Self::settle`], for the attempt of a node that has died. The backend is not at fault, so there is no backoff.
+    pub fn settle_orphan(
+        &self,
+        config: &Config,
+        plan: Option<&Plan>,
+        work: &mut Work,
+        outcome: Outcome,
+        node: Option<&str>,
+    ) -> Write {
+        let before = work.state.clone();
+        let calls = self.advance(config, plan, work, outcome);
+        if work.state.phase == Phase::Waiting {
+            work.state.at = before.at;
+        }
+        if let (Some(entry), Some(node)) = (work.content.progress.history.last_mut(), node) {
+            node.clone_into(&mut entry.node);
+        }
+        self.ended(before, work, calls)
+    }
+
+    fn ended(&self, before: State, work: &mut Work, calls: Vec<Item>) -> Write {
         let after = self.kept(work).then(|| State { progress: work.content.progress.encode(), ..work.state.clone() });
         Write { finish: Some(Finish { before, after }), calls, ..Write::default() }
     }
@@ -92,6 +117,21 @@ impl Queue {
             phase: Phase::Waiting,
             runner: None,
             attempts: before.attempts.saturating_sub(1),
+            ..before.clone()
+        };
+        Write { finish: Some(Finish { before, after: Some(after) }), ..Write::default() }
+    }
+
+    /// Breaks an item whose attempt cannot be ended in the usual way. All else about it is left as it was.
+    pub fn broken(&self, before: State, error: &str) -> Write {
+        let after = State {
+            phase: Phase::Broken,
+            at: self.now(),
+            runner: None,
+            reason: Some(Reason::Unknown),
+            cause: Some(cause_of(error)),
+            error: Some(error.to_owned()),
+            failed_at: Some(self.now()),
             ..before.clone()
         };
         Write { finish: Some(Finish { before, after: Some(after) }), ..Write::default() }

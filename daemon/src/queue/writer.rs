@@ -4,7 +4,6 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use raincheck_common::item::Reason;
 use tokio::sync::{mpsc, oneshot};
 
 use super::dispatch::Dispatcher;
@@ -251,23 +250,14 @@ impl Writer {
     /// An attempt whose end the store will not take would stay running for ever. Gives a plainer end to write instead.
     fn refused(&mut self, mut culprit: Pending, error: &Error) -> Option<Pending> {
         culprit.answer(Err(error.clone()));
-        let mut finish = culprit.write.finish?;
+        let finish = culprit.write.finish?;
         let problem = format!("the store refused the attempt's outcome: {error}");
         if *error == Error::Fenced || finish.after.as_ref().is_some_and(|after| after.error.as_ref() == Some(&problem))
         {
             self.let_go(&finish.before);
             return None;
         }
-        finish.after = Some(State {
-            phase: Phase::Broken,
-            runner: None,
-            reason: Some(Reason::Unknown),
-            cause: Some(super::cause::cause_of(&problem)),
-            error: Some(problem),
-            failed_at: Some(self.queue.now()),
-            ..finish.before.clone()
-        });
-        Some(Pending { write: Write { finish: Some(finish), ..Write::default() }, start: Start::Never, reply: None })
+        Some(Pending { write: self.queue.broken(finish.before, &problem), start: Start::Never, reply: None })
     }
 
     /// Every caller hears at once. Only the ends of attempts are kept, to be written when the store is back.
@@ -294,7 +284,7 @@ impl Writer {
         self.dispatcher.note(effects);
         self.queue.watchers.wake(&effects.ended);
         if !effects.due.is_empty() {
-            self.queue.surplus.notify_one();
+            self.queue.news.notify_one();
         }
     }
 

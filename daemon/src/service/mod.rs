@@ -10,4 +10,4 @@ mod trial;
 
 pub use answer::{Answer, Answered, Problem, Row, refuse, stored_answer};
 pub use submit::{Submission, submit};
-pub use trial::trial;
+pub use trial::{Tried, trial};

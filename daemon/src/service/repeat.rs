@@ -38,7 +38,7 @@ pub async fn first_request(engine: &Engine, seq: i64, fingerprint: Option<Digest
     }
 }
 
-/// A receipt says `scheduled` of any item that is still to be done.
+/// A receipt says `scheduled` of any item but one that will not be done.
 pub fn receipt_status(phase: Phase) -> Status {
-    if phase.is_pending() { Status::Scheduled } else { phase.status() }
+    if matches!(phase, Phase::Broken | Phase::Cancelled) { phase.status() } else { Status::Scheduled }
 }

@@ -126,6 +126,16 @@ impl Store {
         }
     }
 
+    /// Writes a consistent copy of the live store to a new file.
+    pub async fn back_up(&self, to: &std::path::Path) -> anyhow::Result<()> {
+        match &self.backend {
+            Backend::Sqlite(file) => file.back_up(to).await,
+            Backend::Postgres(_) => {
+                anyhow::bail!("a PostgreSQL store is backed up with PostgreSQL's own tools, such as pg_dump")
+            }
+        }
+    }
+
     /// The store's own upkeep. It never returns.
     pub async fn maintain(&self) {
         match &self.backend {

@@ -76,15 +76,15 @@ impl Store {
         self.housekeepers.fetch(&sql, &[self.run.into()]).await?.iter().map(read).collect()
     }
 
-    /// Attempts whose node's lease has run out: each item's sequence number and fence.
-    pub async fn orphans(&self, limit: i64) -> Result<Vec<(i64, i64)>> {
+    /// Attempts whose node's lease has run out: each item's sequence number and fence, and the node's name if known.
+    pub async fn orphans(&self, limit: i64) -> Result<Vec<(i64, i64, Option<String>)>> {
         let sql = format!(
-            "SELECT seq, fence FROM unfinished WHERE phase = 1 AND runner <> $1
-             AND runner NOT IN (SELECT run FROM nodes WHERE expires_at > {}) ORDER BY seq LIMIT $2",
+            "SELECT seq, fence, (SELECT name FROM nodes WHERE run = runner) FROM unfinished
+             WHERE phase = 1 AND runner <> $1 AND runner NOT IN (SELECT run FROM nodes WHERE expires_at > {}) ORDER BY seq LIMIT $2",
             self.now_sql()
         );
         let rows = self.housekeepers.fetch(&sql, &[self.run.into(), limit.into()]).await?;
-        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).collect()
     }
 
     /// The attempts that the store has as running here. It waits for any commit of this node's that is still under way.

@@ -18,8 +18,7 @@ const TURN_BYTES: i64 = 8 << 20;
 pub struct Revision {
     /// `None` deletes the item.
     pub after: Option<State>,
-    /// A new head and body.
-    pub request: Option<(Bytes, Bytes)>,
+    pub body: Option<Bytes>,
     /// A cancelled item that has been overtaken goes to the end of its chain, rather than being skipped.
     pub force: bool,
     pub notification: Option<Item>,
@@ -185,9 +184,9 @@ async fn apply(tx: &mut Transaction, revised: &[(&State, Revision)]) -> Result<(
             left.push(*before);
         }
         notifications.extend(&revision.notification);
-        if let Some((head, body)) = &revision.request {
-            let args = [before.seq.into(), head[..].into(), body[..].into()];
-            tx.db.execute("UPDATE items SET head = $2, body = $3 WHERE seq = $1", &args).await?;
+        if let Some(body) = &revision.body {
+            let args = [before.seq.into(), body[..].into()];
+            tx.db.execute("UPDATE items SET body = $2 WHERE seq = $1", &args).await?;
         }
     }
     afters.extend(notifications.iter().map(|item: &&Item| &item.state));

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use sqlx::ConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use tokio::sync::{Mutex, Notify};
 
@@ -110,6 +111,24 @@ impl File {
         let pages: i64 = db.fetch(PASSIVE, &[]).await?.first().map_or(Ok(0), |row| row.get(1))?;
         let _turn = writer.lock().await;
         db.execute(if pages > LONG_LOG_PAGES { "PRAGMA wal_checkpoint(RESTART)" } else { PASSIVE }, &[]).await.map(drop)
+    }
+
+    /// The copy gets its name only once it is whole and on disk, and never in place of another file.
+    pub async fn back_up(&self, to: &Path) -> anyhow::Result<()> {
+        ensure!(to.is_absolute(), "the path must be absolute");
+        ensure!(!to.try_exists().unwrap_or(false), "{} exists already", to.display());
+        let folder = to.parent().unwrap_or(to).to_owned();
+        let partial = tempfile::NamedTempFile::new_in(&folder)
+            .with_context(|| format!("the daemon cannot write in {}", folder.display()))?;
+        let mut source = SqliteConnectOptions::new().filename(&self.path).read_only(true).connect().await?;
+        sqlx::query("VACUUM INTO $1").bind(partial.path().to_string_lossy()).execute(&mut source).await?;
+        let to = to.to_owned();
+        let publish = move || {
+            partial.as_file().sync_all()?;
+            partial.persist_noclobber(to)?;
+            fs::File::open(folder)?.sync_all()
+        };
+        Ok(tokio::task::spawn_blocking(publish).await??)
     }
 
     pub fn vitals(&self) -> Vitals {

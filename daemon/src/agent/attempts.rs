@@ -1,0 +1,79 @@
+//! Running the items that the writer has claimed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raincheck_common::overview::PoolKind;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio_util::task::TaskTracker;
+
+use crate::activity::{Attempt, Engine, Runtime};
+use crate::config::Plan;
+use crate::model::{Ending, Outcome, millis};
+use crate::queue::{Unpacked, Work};
+use crate::store::{Claimed, Item, Stored};
+
+/// The bytes of long items that are in memory at once. One that is longer still runs, alone.
+const MEMORY: u32 = 32 << 20;
+static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
+
+pub async fn run_claimed(engine: Arc<Engine>, mut claimed: mpsc::UnboundedReceiver<Claimed>, attempts: TaskTracker) {
+    while let Some(claimed) = claimed.recv().await {
+        attempts.spawn(attempt(engine.clone(), claimed));
+    }
+}
+
+async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
+    let Claimed { mut item, left_behind } = claimed;
+    let (queue, lane) = (&engine.queue, item.state.lane.clone());
+    let lost = queue.lease.lost();
+    let _room = match left_behind {
+        Some(size) => Box::pin(fetch(&engine, &mut item, size)).await,
+        None => None,
+    };
+    let runtime = engine.runtime.load_full();
+    let plan = runtime.config.plans.get(&lane.target).map(|plan| &**plan);
+    let content = Unpacked::of(&item);
+    let Item { header, state, .. } = item;
+    let mut work = match content {
+        Ok(content) => Work { header, state, content },
+        Err(error) => return queue.finish(lane, queue.broken(state, &error.to_string()), None),
+    };
+    let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
+        Some((plan, lost)) => run(&engine, &runtime, plan, &work, lost).await,
+        None => Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default()),
+    };
+    let rest = match outcome.ending {
+        Ending::Held { wait, whole_lane: true } => Some(queue.now() + millis(wait).max(1)),
+        _ => None,
+    };
+    queue.finish(lane, queue.settle(&runtime.config, plan, &mut work, outcome), rest);
+}
+
+async fn run(engine: &Engine, runtime: &Runtime, plan: &Plan, work: &Work, lost: impl Future<Output = ()>) -> Outcome {
+    // The dispatcher claims no more than the pool holds, so this waits only just after a reload has shrunk it.
+    let requestor = match runtime.package_of(plan) {
+        Some(package) => package.requestor(PoolKind::Batch).await,
+        None => None,
+    };
+    Attempt::new(engine, runtime, plan, work, requestor).run(lost).await
+}
+
+/// Fills in what the claim left behind, once there is room for it. Without it the attempt could not even be put
+/// back whole, so a store that is down is waited for.
+async fn fetch(engine: &Engine, item: &mut Item, size: usize) -> Option<SemaphorePermit<'static>> {
+    let room = ROOM.acquire_many(size.try_into().unwrap_or(MEMORY).min(MEMORY)).await.ok();
+    loop {
+        match engine.queue.store.load(item.state.seq).await {
+            Ok(Some(Stored { item: whole, .. }))
+                if (whole.state.fence, whole.state.runner) == (item.state.fence, item.state.runner) =>
+            {
+                break *item = whole;
+            }
+            // Another node has taken it over. With no head it is not run, and its end is fenced out.
+            Ok(_) => break item.head.clear(),
+            Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
+        }
+    }
+    room
+}

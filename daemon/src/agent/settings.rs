@@ -1,0 +1,81 @@
+//! What operators have set, as it is named and read in the store.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use raincheck_common::rate::Rate;
+
+use crate::model::Millis;
+use crate::store::Setting;
+
+/// Something that can be stopped and started, on every node or on one.
+#[derive(Clone, Copy, Debug)]
+pub enum Switch {
+    Agent,
+    Listener,
+}
+
+/// The names are stored.
+#[derive(Clone, Copy, Debug)]
+pub enum Key<'a> {
+    Paused(&'a str),
+    Rate(&'a str),
+    Concurrency(&'a str),
+    /// With an empty node it is for every node, and is also the start of each node's own key.
+    Stopped {
+        switch: Switch,
+        name: &'a str,
+        node: &'a str,
+    },
+    LastRun(&'a str),
+    /// Something for nodes to do once.
+    Order(&'a str),
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused(queue) => write!(f, "paused/{queue}"),
+            Self::Rate(queue) => write!(f, "rate/{queue}"),
+            Self::Concurrency(queue) => write!(f, "concurrency/{queue}"),
+            Self::Stopped { switch: Switch::Agent, name, node } => write!(f, "agent-stopped/{name}/{node}"),
+            Self::Stopped { switch: Switch::Listener, name, node } => write!(f, "listener-stopped/{name}/{node}"),
+            Self::LastRun(agent) => write!(f, "ran/{agent}"),
+            Self::Order(id) => write!(f, "order/{id}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings(pub BTreeMap<String, Setting>);
+
+impl Settings {
+    fn get<T: std::str::FromStr>(&self, key: Key<'_>) -> Option<T> {
+        self.0.get(&key.to_string())?.value.parse().ok()
+    }
+
+    pub fn is_paused(&self, queue: &str) -> bool {
+        self.get(Key::Paused(queue)).unwrap_or(false)
+    }
+
+    pub fn rate(&self, queue: &str) -> Option<Rate> {
+        self.get(Key::Rate(queue))
+    }
+
+    pub fn concurrency(&self, queue: &str) -> Option<u32> {
+        self.get(Key::Concurrency(queue))
+    }
+
+    pub fn is_stopped(&self, switch: Switch, name: &str, node: &str) -> bool {
+        [node, ""].into_iter().find_map(|node| self.get(Key::Stopped { switch, name, node })).unwrap_or(false)
+    }
+
+    pub fn last_run(&self, agent: &str) -> Option<Millis> {
+        self.0.get(&Key::LastRun(agent).to_string()).map(|setting| setting.at)
+    }
+
+    pub fn orders(&self) -> impl Iterator<Item = (&String, &Setting)> {
+        let prefix = Key::Order("").to_string();
+        self.0.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
+    }
+}

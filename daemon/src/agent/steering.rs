@@ -1,0 +1,154 @@
+//! From the configuration, the operators' settings and the other nodes, to the rules that the dispatcher follows.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use raincheck_common::overview::{self, AgentState};
+use raincheck_common::rate::Rate;
+use tokio::sync::{Mutex, watch};
+
+use super::{Settings, Switch};
+use crate::activity::Engine;
+use crate::config::{Config, SERVICE_AGENT};
+use crate::model::{Name, time};
+use crate::queue::{Gate, QueueRule, Rules};
+use crate::store;
+
+/// What the other live nodes are doing, for sharing rates with them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sharing {
+    pub nodes: u32,
+    /// How many of them drain each queue.
+    pub drainers: HashMap<String, u32>,
+}
+
+pub struct Steering {
+    pub engine: Arc<Engine>,
+    /// Marked as changed whenever rules are applied, which a reload also does.
+    pub settings: watch::Sender<Arc<Settings>>,
+    /// Queues that hold items but are no longer configured. The standard service agent drains them.
+    strays: parking_lot::Mutex<BTreeSet<Name>>,
+    /// Held while rules are made and sent, so that older ones never follow newer.
+    sharing: Mutex<Sharing>,
+}
+
+impl Steering {
+    pub fn new(engine: Arc<Engine>) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            settings: watch::Sender::default(),
+            strays: Default::default(),
+            sharing: Mutex::default(),
+        })
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// Reads the settings again, and applies them if they have changed.
+    pub async fn refresh(&self) -> store::Result<()> {
+        let sharing = self.sharing.lock().await;
+        let fresh = Settings(self.engine.queue.store.settings().await?);
+        if fresh != *self.settings() {
+            self.settings.send_replace(Arc::new(fresh));
+            self.send_rules(&sharing).await;
+        }
+        Ok(())
+    }
+
+    /// For a change in the configuration, or in whether the node is draining.
+    pub async fn apply(&self) {
+        self.send_rules(&*self.sharing.lock().await).await;
+    }
+
+    pub async fn share_with(&self, others: Sharing) {
+        let mut sharing = self.sharing.lock().await;
+        if *sharing != others {
+            *sharing = others;
+            self.send_rules(&sharing).await;
+        }
+    }
+
+    pub async fn note_strays(&self, strays: BTreeSet<Name>) {
+        if std::mem::replace(&mut *self.strays.lock(), strays.clone()) != strays {
+            self.apply().await;
+        }
+    }
+
+    /// The concurrency and rate in force.
+    pub fn limits(&self, config: &Config, queue: &str) -> (u32, Option<Rate>) {
+        let (settings, configured) = (self.settings(), config.queues.get(queue).copied().unwrap_or_default());
+        (settings.concurrency(queue).unwrap_or(configured.concurrency.get()), settings.rate(queue).or(configured.rate))
+    }
+
+    /// This node's agents.
+    pub fn agents(&self, config: &Config) -> Vec<overview::Agent> {
+        let (queue, settings, strays) = (&self.engine.queue, self.settings(), self.strays.lock());
+        let here = config.agents.iter().filter(|(_, agent)| agent.runs_on(&queue.node));
+        here.map(|(name, agent)| {
+            let stopped = settings.is_stopped(Switch::Agent, name, &queue.node);
+            let adopted = strays.iter().filter(|stray| &**name == SERVICE_AGENT && !config.queues.contains_key(*stray));
+            overview::Agent {
+                name: name.to_string(),
+                node: queue.node.clone(),
+                state: if stopped { AgentState::Stopped } else { AgentState::Running },
+                queues: agent.queues.iter().chain(adopted).map(ToString::to_string).collect(),
+                schedule: agent.schedule.as_ref().map(|schedule| schedule.as_str().to_owned()),
+                last_run_at: settings.last_run(name).map(time),
+                next_run_at: agent.next_run(time(queue.now())).filter(|_| !stopped),
+                last_error: None,
+            }
+        })
+        .collect()
+    }
+
+    async fn send_rules(&self, sharing: &Sharing) {
+        let (engine, settings) = (&self.engine, self.settings());
+        let rules = self.rules(&engine.runtime.load().config, &settings, sharing);
+        let paused: HashSet<_> = rules.queues.keys().filter(|queue| settings.is_paused(queue)).cloned().collect();
+        engine.paused_queues.store(Arc::new(paused));
+        engine.live_nodes.store(sharing.nodes + 1, Ordering::Relaxed);
+        engine.queue.set_rules(rules).await;
+        self.settings.send_modify(|_| {});
+    }
+
+    fn rules(&self, config: &Config, settings: &Settings, sharing: &Sharing) -> Rules {
+        let mut gates = HashMap::new();
+        for agent in self.agents(config).into_iter().filter(|agent| agent.state == AgentState::Running) {
+            let gate = if agent.schedule.is_some() { Gate::Scheduled } else { Gate::Open };
+            gates.extend(agent.queues.into_iter().map(|queue| (queue, gate)));
+        }
+        let mut lanes = HashMap::<&Name, usize>::new();
+        for queue in
+            config.plans.values().filter(|plan| plan.can_queue).flat_map(|plan| plan.queues().collect::<HashSet<_>>())
+        {
+            *lanes.entry(queue).or_default() += 1;
+        }
+        let rule = |name: &Name| {
+            let (concurrency, rate) = self.limits(config, name);
+            let gate = gates.get(&**name).copied().filter(|_| !settings.is_paused(name) && !self.engine.is_draining());
+            // A scheduled run is made by one node, which has the whole rate.
+            let others = sharing.drainers.get(&**name).filter(|_| gate != Some(Gate::Scheduled));
+            let rule = QueueRule {
+                gate: gate.unwrap_or(Gate::Closed),
+                concurrency: concurrency as usize,
+                reserve: lanes.get(name).map_or(0, |lanes| (lanes - 1).min(concurrency as usize / 4)),
+                interval: rate.map(|rate| rate.interval() * (others.unwrap_or(&0) + 1)),
+                max_depth: config.queues.get(name).and_then(|queue| queue.max_depth).map(Into::into),
+            };
+            (name.clone(), rule)
+        };
+        let pool = |name: &Name| Some((name.clone(), config.packages.get(name)?.max_active()));
+        let strays = self.strays.lock().clone();
+        Rules {
+            queues: config.queues.keys().chain(&strays).map(rule).collect(),
+            targets: config
+                .plans
+                .values()
+                .map(|plan| (plan.target.clone(), plan.package.as_ref().and_then(pool)))
+                .collect(),
+        }
+    }
+}

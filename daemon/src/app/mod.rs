@@ -1,0 +1,97 @@
+//! The program: its command line, and the daemon's start and end.
+
+mod logging;
+mod run;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::{Parser, Subcommand};
+use raincheck_common::text::visible;
+
+use crate::activity::Runtime;
+use crate::config::{self, Secrets};
+
+/// Hosts services in front of backends that lock, stall and go down.
+#[derive(Parser)]
+#[command(name = "raincheckd", version)]
+struct Arguments {
+    /// The configuration
+    #[arg(long, global = true, value_name = "FILE", default_value = "/etc/raincheck/raincheck.toml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validates the configuration, and exits 0 or 1
+    Check {
+        /// Reads no secret, key or certificate, for a machine that does not have them
+        #[arg(long)]
+        no_secrets: bool,
+    },
+    /// Reads a password, one line, on standard input, and prints its Argon2id hash
+    HashPassword,
+    /// Prints a JSON Schema of the configuration, for editors
+    Schema,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let done = match command {
+        None => run::daemon(&config),
+        Some(Command::Check { no_secrets }) => check(&config, no_secrets),
+        Some(Command::HashPassword) => hash_password(),
+        Some(Command::Schema) => print(&format!("{:#}\n", schemars::schema_for!(config::Config).as_value())),
+    };
+    let Err(error) = done else { return ExitCode::SUCCESS };
+    for line in format!("raincheckd: {error:#}").lines() {
+        _ = writeln!(std::io::stderr(), "{}", visible(line));
+    }
+    ExitCode::FAILURE
+}
+
+/// A closed pipe is not an error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn check(path: &std::path::Path, no_secrets: bool) -> anyhow::Result<()> {
+    let config = config::load(path, if no_secrets { Secrets::Skip } else { Secrets::Read })?;
+    let summary = format!(
+        "{} is valid: services {}, connectors {}\n",
+        path.display(),
+        config.services.len(),
+        config.connectors.len()
+    );
+    if !no_secrets {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async { Runtime::new(config, "check", None) })?;
+    }
+    print(&summary)
+}
+
+fn hash_password() -> anyhow::Result<()> {
+    use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
+    let input = std::io::stdin();
+    let echoing = input.is_terminal().then(|| tcgetattr(&input)).transpose()?;
+    if let Some(mut silent) = echoing.clone() {
+        silent.local_flags = (silent.local_flags - LocalFlags::ECHO) | LocalFlags::ECHONL;
+        tcsetattr(&input, SetArg::TCSANOW, &silent)?;
+        eprint!("Password: ");
+    }
+    let line = input.lines().next().transpose();
+    echoing.map(|echoing| tcsetattr(std::io::stdin(), SetArg::TCSANOW, &echoing)).transpose()?;
+    let line = line.context("cannot read the password")?.unwrap_or_default();
+    let password = line.strip_prefix('\u{feff}').unwrap_or(&line);
+    ensure!(!password.is_empty(), "the password is empty");
+    print(&format!("{}\n", crate::auth::hash_password(password)?))
+}

@@ -1,0 +1,140 @@
+//! The daemon from start to end: everything is wired together here.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use raincheck_common::text::visible;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::TaskTracker;
+
+use crate::activity::{Engine, Runtime};
+use crate::agent::{self, Steering};
+use crate::config::{self, Address, Config, Secrets};
+use crate::control::{self, Controller, Socket};
+use crate::ingress;
+use crate::monitor::{self, Monitor};
+use crate::queue::Queue;
+use crate::store::Store;
+
+/// After the grace, for abandoned attempts to be written down as such.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+pub fn daemon(path: &Path) -> anyhow::Result<()> {
+    super::logging::start();
+    let config = config::load(path, Secrets::Read)?;
+    // One core is left for the store's thread, or its server.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().saturating_sub(1).max(1));
+    let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let ended = tokio.block_on(run(config, path));
+    tokio.shutdown_timeout(Duration::from_secs(1));
+    ended
+}
+
+fn listen(address: Address) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.0.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address.0)?;
+        socket.listen(4096)
+    };
+    bind().with_context(|| format!("cannot listen on {}", address.0))
+}
+
+async fn run(config: Config, path: &Path) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (settings, control_address) = (config.daemon.clone(), config.control.listen);
+
+    // All that can refuse the start comes before the store hears of this node.
+    let socket = Socket::bind(&settings.socket, &config.control)?;
+    let runtime = Runtime::new(config, &settings.node, None)?;
+    let http = listen(settings.listen)?;
+    let https = settings.tls.as_ref().and_then(|tls| tls.listen).map(listen).transpose()?;
+    let control_tls = control_address.map(listen).transpose()?;
+    let store = Store::open(&settings.store, &settings.node, settings.lease.0).await?;
+
+    let (queue, claimed) = Queue::start(store.clone(), settings.node.clone());
+    let engine = Engine::new(runtime, queue);
+    let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
+    duties.spawn(agent::run_claimed(engine.clone(), claimed, attempts.clone()));
+    let controller =
+        Controller::new(start_duties(&engine, settings.lease.0, &mut duties).await?, std::path::absolute(path)?);
+    duties.spawn(control::obey_orders(controller.clone()));
+    duties.spawn(control::serve_socket(controller.clone(), socket));
+    control_tls.map(|listener| duties.spawn(control::serve_tls(controller.clone(), listener)));
+    engine.tasks.spawn(ingress::serve(engine.clone(), http, false));
+    https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true)));
+    let (kind, location) = store.describe();
+    tracing::info!("node {} is serving on {}, with the {kind} store {location}", settings.node, settings.listen.0);
+
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => drop(tokio::spawn(reload(controller.clone()))),
+            // Without one of its duties the daemon would look alive and do nothing.
+            Some(ended) = duties.join_next() => anyhow::bail!("a task that should never end has: {ended:?}"),
+        }
+    }
+    tracing::info!("stopping");
+    stop(&engine, &controller, &attempts).await;
+    duties.shutdown().await;
+    _ = timeout(LAST_WORDS, store.close()).await;
+    Ok(())
+}
+
+/// Starts all that runs for as long as the daemon does.
+async fn start_duties(engine: &Arc<Engine>, lease: Duration, duties: &mut JoinSet<()>) -> anyhow::Result<Arc<Monitor>> {
+    let (store, steering) = (engine.queue.store.clone(), Steering::new(engine.clone()));
+    let monitor = Monitor::new(steering.clone());
+    steering.refresh().await?;
+    if let (Some(outgoing), Some(incoming)) = (store.wakeups(), store.wakeups()) {
+        monitor::heartbeat(&monitor, lease).await?;
+        duties.spawn(monitor::keep_lease(monitor.clone(), lease));
+        duties.spawn(monitor::tell_others(monitor.clone(), outgoing));
+        duties.spawn(monitor::hear_others(monitor.clone(), incoming));
+    } else if let count @ 1.. = agent::recover(engine).await? {
+        tracing::warn!("{count} attempts were cut off when the daemon last stopped; their outcomes are unknown");
+    }
+    steering.apply().await;
+    duties.spawn(async move { store.maintain().await });
+    duties.spawn(agent::run_on_schedule(steering));
+    duties.spawn(agent::prune_forever(engine.clone()));
+    duties.spawn(monitor.clone().watch());
+    Ok(monitor)
+}
+
+async fn reload(controller: Arc<Controller>) {
+    match controller.reload().await {
+        Ok(changed) => {
+            changed.needs_restart.iter().for_each(|key| tracing::warn!("{key} takes effect only after a restart"));
+            _ = controller.audit("SIGHUP", "reload", "configuration").await;
+        }
+        Err(refusal) => tracing::error!("{}", visible(refusal.text.lines().next().unwrap_or_default())),
+    }
+}
+
+/// Callers are still served while the agents' attempts finish, so that a restart is as short as it can be for them.
+async fn stop(engine: &Engine, controller: &Controller, attempts: &TaskTracker) {
+    let deadline = Instant::now() + engine.runtime.load().config.daemon.shutdown_grace.0;
+    engine.leaving.cancel();
+    controller.set_draining(true).await;
+    attempts.close();
+    _ = timeout_at(deadline, attempts.wait()).await;
+    engine.stopping.cancel();
+    engine.queue.release_watchers();
+    engine.tasks.close();
+    let quiet = async || {
+        engine.tasks.wait().await;
+        engine.queue.idle().await;
+    };
+    if timeout_at(deadline, quiet()).await.is_err() {
+        engine.queue.lease.give_up();
+        _ = timeout(LAST_WORDS, engine.queue.idle()).await;
+    }
+}

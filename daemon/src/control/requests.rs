@@ -1,0 +1,102 @@
+//! Requests that an operator makes by hand: a queued call, and a trial of a service.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use raincheck_common::api::{Answer, Refusal, RefusalCode};
+use raincheck_common::data::Data;
+use raincheck_common::item::{Receipt, Status};
+use raincheck_common::trial::{Call, Trial, TrialRequest};
+
+use super::{Controller, require_known};
+use crate::config::Config;
+use crate::connector::strip_hop_by_hop;
+use crate::expr::Scope;
+use crate::model::{Message, Request, TargetKind, has_dot_segment, header};
+use crate::queue::{Facts, Keys, Start, Work, reply_view};
+use crate::service::{self, Tried};
+use crate::store::{Placed, Write};
+
+fn invalid(text: impl ToString) -> Refusal {
+    RefusalCode::Invalid.because(text)
+}
+
+fn request(config: &Config, method: &str, path: &str, headers: &[(String, String)], body: Data) -> Answer<Request> {
+    let method =
+        method.to_ascii_uppercase().parse().map_err(|_| invalid(format!("`{method}` is not an HTTP method")))?;
+    let path = if path.is_empty() || path.starts_with(['/', '?']) { path.to_owned() } else { format!("/{path}") };
+    if has_dot_segment(path.split('?').next().unwrap_or_default())
+        || path.contains('#')
+        || format!("/{path}").parse::<PathAndQuery>().is_err()
+    {
+        return Err(invalid("the path has a dot segment, or a character that must be percent-encoded"));
+    }
+    if body.0.len() > config.daemon.max_body.0 {
+        return Err(invalid(format!("the body is over the limit of {} bytes", config.daemon.max_body.0)));
+    }
+    let pair = |(name, value): &(String, String)| {
+        let pair = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        pair.ok_or_else(|| invalid(format!("the header `{name}` is not valid")))
+    };
+    let mut headers = headers.iter().map(pair).collect::<Answer<HeaderMap>>()?;
+    strip_hop_by_hop(&mut headers);
+    header::remove_own(&mut headers);
+    if Message::decode(&body.0, None).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok()) {
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    }
+    Ok(Request { method, message: Message::new(headers, body.0.into()), ..Request::default() }.at(&path))
+}
+
+impl Controller {
+    pub(super) async fn call(&self, call: Call) -> Answer<Receipt> {
+        let (queue, runtime) = (&self.engine.queue, self.engine.runtime.load_full());
+        let config = &runtime.config;
+        require_known("connector", &call.connector, config.connectors.keys().map(|name| &**name))?;
+        let plan = config.plan(TargetKind::Connector, &call.connector).ok_or_else(|| invalid("it cannot be called"))?;
+        let (method, path) = (call.method.as_deref().unwrap_or("POST"), call.path.as_deref().unwrap_or_default());
+        let (request, id) = (request(config, method, path, &call.headers, call.body)?, queue.store.mint());
+        let routed = plan.queue_for(&Scope::new(&request, id)).map_err(invalid)?;
+        let work = Work::new(plan, id, routed.clone(), request, Facts::default(), Keys::default(), queue.now());
+        let write = Write { item: Some(work.after(Duration::from_millis(call.delay_ms)).pack()), ..Write::default() };
+        match queue.write(write, Start::IfFree).await? {
+            Placed::Stored(_) => Ok(Receipt { id: id.to_string(), status: Status::Scheduled }),
+            _ => Err(RefusalCode::Unavailable.because(format!("the queue {routed} is full"))),
+        }
+    }
+
+    pub(super) async fn trial(&self, asked: TrialRequest) -> Answer<Trial> {
+        let runtime = self.engine.runtime.load_full();
+        let config = &runtime.config;
+        require_known("service", &asked.service, config.services.keys().map(|name| &**name))?;
+        let plan = config.plan(TargetKind::Service, &asked.service).ok_or_else(|| invalid("it cannot be tried"))?;
+        let route = plan.service.as_ref().and_then(|service| service.rest.as_ref());
+        let method =
+            asked.method.as_deref().or(route.and_then(|route| Some(route.method.as_ref()?.as_str()))).unwrap_or("POST");
+        let example = route.map(|route| {
+            route.params().fold(route.path.clone(), |path, name| {
+                path.replace(&format!("{{{name}}}"), "1").replace(&format!("{{*{name}}}"), "1")
+            })
+        });
+        let mut request =
+            request(config, method, &asked.path.or(example).unwrap_or_default(), &asked.headers, asked.body)?;
+        if let Some(route) = route {
+            let found =
+                config.routes.find(&request.method, &request.path).ok().filter(|(name, _)| ***name == *asked.service);
+            request.params = found.ok_or_else(|| invalid(format!("that is not a request for the route {route}")))?.1;
+        }
+        let tried =
+            service::trial(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
+        let (Tried { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));
+        let result = outcome.reply.map(|reply| reply_view(&reply, &mask.message(&reply.message)));
+        Ok(Trial {
+            conditions,
+            steps,
+            verdict: outcome.ending.verdict(),
+            error: outcome.error,
+            outcome: summary,
+            result,
+        })
+    }
+}

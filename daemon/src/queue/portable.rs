@@ -1,0 +1,199 @@
+//! An item outside the store: shown in full, exported, and imported again.
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use raincheck_common::data::Data;
+use raincheck_common::item::{Detail, HistoryEntry, Reason, Record, ReplyView, RequestView, Status};
+use raincheck_common::text::visible;
+use serde::{Deserialize, Serialize};
+
+use super::stored::encode;
+use super::{Audience, Entry, Facts, Progress, Unpacked, Work, cause_of};
+use crate::model::{
+    Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Target, TargetKind, time,
+};
+use crate::store::{self, Header, Item, Order, Phase, State, Stored};
+
+/// What an export holds beside the fields that people read. It is written as an array, like the stored values.
+#[derive(Serialize, Deserialize)]
+struct Internal {
+    facts: Facts,
+    caller: Option<Caller>,
+    dedupe: Option<Digest>,
+    order: Option<(i64, Option<i64>)>,
+    at: Millis,
+    fence: i64,
+    failed_at: Option<Millis>,
+    expires_at: Option<Millis>,
+    checkpoint: Option<Checkpoint>,
+    forgiven: u32,
+    edition: u32,
+    quiet: bool,
+    sensitive_headers: Vec<String>,
+}
+
+fn pairs(headers: &HeaderMap) -> Vec<(String, Data)> {
+    headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect()
+}
+
+fn request_view(request: &Request) -> RequestView {
+    RequestView {
+        method: request.method.to_string(),
+        path: request.path.clone(),
+        query: request.query.clone(),
+        headers: pairs(&request.message.headers),
+        body: request.message.body[..].into(),
+        params: request.params.clone(),
+        operation: request.operation.clone(),
+        caller: request.caller.as_ref().map(|caller| caller.name.clone()),
+    }
+}
+
+/// With `message` in place of the reply's own, which may need masking.
+pub fn reply_view(reply: &Reply, message: &Message) -> ReplyView {
+    ReplyView {
+        status: reply.status.as_u16(),
+        headers: pairs(&message.headers),
+        body: message.body[..].into(),
+        cut: reply.cut,
+    }
+}
+
+pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> {
+    let Unpacked { request, progress, .. } = Unpacked::of(&stored.item)?;
+    let shown = |message: &Message| match audience {
+        Audience::Caller => Some(message.clone()),
+        Audience::Administrator(mask) => Some(mask.message(message)),
+        Audience::Observer => None,
+    };
+    let entry = |entry: Entry| HistoryEntry {
+        attempt: entry.attempt,
+        node: entry.node,
+        started_at: time(entry.started_at),
+        duration_ms: entry.duration_ms,
+        verdict: entry.verdict,
+        error: entry.error.map(|error| audience.error(&error)),
+        body: entry
+            .body
+            .and_then(|body| Some(shown(&Message::new(request.message.headers.clone(), body))?.body[..].into())),
+    };
+    Ok(Detail {
+        item: audience.document(stored)?,
+        reply: progress.result.as_ref().and_then(|reply| Some(reply_view(reply, &shown(&reply.message)?))),
+        history: progress.history.into_iter().map(entry).collect(),
+        request: match audience {
+            Audience::Caller => Some(request_view(&request)),
+            Audience::Administrator(mask) => Some(request_view(&mask.request(&request))),
+            Audience::Observer => None,
+        },
+    })
+}
+
+pub fn export(stored: &Stored) -> store::Result<Record> {
+    let Detail { item, request: view, reply, history } = detail(stored, Audience::Caller)?;
+    let (Item { header, state, .. }, Unpacked { request, facts, progress }) =
+        (&stored.item, Unpacked::of(&stored.item)?);
+    let sensitive = request.message.headers.iter().filter(|(_, value)| value.is_sensitive());
+    let internal = Internal {
+        facts,
+        sensitive_headers: sensitive.map(|(name, _)| name.to_string()).collect(),
+        caller: request.caller,
+        dedupe: header.dedupe,
+        order: state.order.map(|order| (order.chain, order.place)),
+        at: state.at,
+        fence: state.fence,
+        failed_at: state.failed_at,
+        expires_at: state.expires_at,
+        checkpoint: progress.checkpoint,
+        forgiven: progress.forgiven,
+        edition: progress.edition,
+        quiet: progress.quiet,
+    };
+    Ok(Record {
+        item,
+        request: view.unwrap_or_default(),
+        reply,
+        history,
+        internal: BASE64_STANDARD.encode(encode(&internal)),
+    })
+}
+
+fn message(headers: Vec<(String, Data)>, body: Data, sensitive: &[String]) -> anyhow::Result<Message> {
+    let header = |(name, value): (String, Data)| {
+        let mut value = HeaderValue::from_bytes(&value.0).with_context(|| format!("the header {name:?}"))?;
+        value.set_sensitive(sensitive.contains(&name));
+        Ok((HeaderName::try_from(&name).with_context(|| format!("the header {name:?}"))?, value))
+    };
+    Ok(Message::new(headers.into_iter().map(header).collect::<anyhow::Result<_>>()?, body.0.into()))
+}
+
+pub fn import(record: Record) -> anyhow::Result<Item> {
+    let Record { item, request, reply, history, internal } = record;
+    let id: ItemId = item.id.parse().ok().context("that is not an item ID")?;
+    let internal =
+        BASE64_STANDARD.decode(internal).ok().and_then(|bytes| rmp_serde::from_slice::<Internal>(&bytes).ok());
+    let internal = internal.context("`internal` is not as it was exported")?;
+    let state = imported_state(id.seq, &item, &internal)?;
+    ensure!(!crate::model::has_dot_segment(&request.path), "the path has a dot segment");
+    let entry = |entry: HistoryEntry| Entry {
+        attempt: entry.attempt,
+        node: entry.node,
+        started_at: entry.started_at.timestamp_millis(),
+        duration_ms: entry.duration_ms,
+        verdict: entry.verdict,
+        error: entry.error,
+        body: entry.body.map(|body| body.0.into()),
+    };
+    let result = reply.map(|reply| {
+        anyhow::Ok(Reply {
+            status: reply.status.try_into()?,
+            message: message(reply.headers, reply.body, &[])?,
+            cut: reply.cut,
+        })
+    });
+    let Internal { facts, caller, dedupe, checkpoint, forgiven, edition, quiet, sensitive_headers, .. } = internal;
+    let (history, result) = (history.into_iter().map(entry).collect(), result.transpose()?);
+    let progress = Progress { history, result, checkpoint, forgiven, edition, quiet, ..Progress::default() };
+    let RequestView { method, path, query, headers, body, params, operation, .. } = request;
+    let message = message(headers, body, &sensitive_headers)?;
+    let request = Request { method: method.parse()?, path, query, params, operation, message, caller };
+    let header = Header { id, created_at: item.created_at.timestamp_millis(), dedupe, order_key: item.key };
+    Ok(Work { header, state, content: Unpacked { request, facts, progress } }.pack())
+}
+
+fn imported_state(seq: i64, item: &raincheck_common::item::Item, internal: &Internal) -> anyhow::Result<State> {
+    let named = [
+        (TargetKind::Service, &item.service),
+        (TargetKind::Connector, &item.connector),
+        (TargetKind::Agent, &item.agent),
+    ];
+    let target = named.iter().find_map(|(kind, name)| Some(Target::new(*kind, &visible(name.as_ref()?))));
+    let lane =
+        Lane { queue: visible(&item.queue).into(), target: target.context("it has no service, connector or agent")? };
+    let mut state = State {
+        attempts: item.attempts,
+        fence: internal.fence,
+        order: internal.order.map(|(chain, place)| Order { chain, place }),
+        cause: item.cause.as_deref().map(|cause| visible(cause).into()),
+        reason: item.reason,
+        error: item.error.clone(),
+        failed_at: internal.failed_at,
+        expires_at: internal.expires_at,
+        ..State::waiting(seq, lane, internal.at)
+    };
+    state.phase = match item.status {
+        Status::Running if internal.facts.break_on_unknown => {
+            let error = "it was running when it was exported, so its outcome is unknown";
+            (state.reason, state.cause, state.error) =
+                (Some(Reason::Unknown), Some(cause_of(error)), Some(error.into()));
+            state.failed_at = Some(state.at);
+            Phase::Broken
+        }
+        Status::Scheduled | Status::Running => Phase::Waiting,
+        Status::Succeeded => Phase::Succeeded,
+        Status::Broken => Phase::Broken,
+        Status::Cancelled => Phase::Cancelled,
+    };
+    Ok(state)
+}
