@@ -18,6 +18,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the rig fails a test")]
 
+mod access;
 mod backend;
 mod bank;
 mod certificates;
@@ -27,6 +28,7 @@ mod daemon;
 mod front;
 mod link;
 mod message;
+mod outside;
 mod port;
 mod postgres;
 mod programs;
@@ -34,6 +36,7 @@ mod raw;
 mod terminal;
 mod wait;
 
+pub use access::operator;
 pub use backend::{Answer, Backend, Gate};
 pub use bank::Bank;
 pub use certificates::{Authority, Identity};
@@ -43,6 +46,7 @@ pub use front::Front;
 pub use link::Link;
 pub use message::{Call, Content, Reply};
 pub use nix::sys::signal::Signal;
+pub use outside::{Server, in_venv};
 pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
 pub use programs::{Ran, Words, in_shell, raincheck, raincheckd, run, use_programs_in};

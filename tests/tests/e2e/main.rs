@@ -5,12 +5,14 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agents;
+mod authentication;
 mod bad_input;
 mod calls;
 mod clocks;
 mod cluster;
 mod commands;
 mod console;
+mod connectors;
 mod database;
 mod disk;
 mod duplicates;
@@ -19,16 +21,22 @@ mod examples;
 mod faults;
 mod flow;
 mod forwarding;
+mod ldap;
 mod lifecycle;
 mod mending;
 mod model;
 mod modes;
+mod oauth2;
 mod order;
+mod pools;
 mod receipts;
 mod responses;
 mod retries;
 mod rig;
+mod roles;
+mod signatures;
 mod steps;
 mod terminal;
 mod transfer;
 mod wire;
+mod workers;
