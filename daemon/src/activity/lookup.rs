@@ -21,8 +21,10 @@ impl Found {
     pub fn is_visible_to(&self, runtime: &Runtime, package: Option<&Name>, owner: Option<Digest>) -> bool {
         let facts = &self.content.facts;
         let is_open = |name| runtime.config.packages.get(name).is_none_or(|package| package.is_open());
+        let auth = |name: Option<&Name>| Some(&runtime.config.packages.get(name?)?.auth);
         match facts.owner {
-            Some(_) => facts.owner == owner,
+            // The same name from another provider is someone else.
+            Some(_) => facts.owner == owner && auth(facts.package.as_ref()) == auth(package),
             None => facts.package.as_ref().is_none_or(|own| Some(own) == package || is_open(own)),
         }
     }

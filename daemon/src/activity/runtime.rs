@@ -59,6 +59,9 @@ impl Runtime {
 
     pub fn mask(&self, target: &Target) -> Mask<'_> {
         let service = self.config.plans.get(target).and_then(|plan| plan.service.as_ref());
-        Mask(service.map_or(&self.all_redacted, |service| &service.redact))
+        let mask = Mask { names: service.map_or(&self.all_redacted, |service| &service.redact), hides_key: false };
+        let is_secret = |name: &str| mask.hides(name);
+        let order_by = service.and_then(|service| service.order_by.as_ref());
+        Mask { hides_key: order_by.is_some_and(|expr| expr.reads_a_field(&is_secret)), ..mask }
     }
 }

@@ -126,7 +126,11 @@ impl Session {
         *self.person.lock() = None;
         let refused = |denied: crate::auth::Denied| match denied.status.is_server_error() {
             true => RefusalCode::Unavailable.because(denied.text),
-            false => RefusalCode::Forbidden.because("wrong user name or password"),
+            false => {
+                // Not the name, which is sometimes a password typed too soon.
+                tracing::warn!("a log-in to the control listener from {address} was refused");
+                RefusalCode::Forbidden.because("wrong user name or password")
+            }
         };
         let name = runtime.auth.operator(&login.user, &login.password, address).await.map_err(refused)?.name;
         let password_hash = runtime.config.operators.get(name.as_str()).map(|operator| operator.password_hash.clone());

@@ -141,6 +141,11 @@ impl Expr {
         self.0.reads.fields.contains_key(root)
     }
 
+    /// Whether it names such a field, at any depth.
+    pub fn reads_a_field(&self, is_wanted: &impl Fn(&str) -> bool) -> bool {
+        self.0.reads.any_name(is_wanted)
+    }
+
     /// The names read under `root.field`, such as the route parameters under `request.params`.
     pub fn names_under(&self, root: &str, field: &str) -> impl Iterator<Item = &str> {
         let reads = self.0.reads.fields.get(root).and_then(|root| root.fields.get(field));

@@ -11,6 +11,12 @@ pub struct Reads {
     pub fields: BTreeMap<String, Reads>,
 }
 
+impl Reads {
+    pub fn any_name(&self, is_wanted: &impl Fn(&str) -> bool) -> bool {
+        self.fields.iter().any(|(name, below)| is_wanted(name) || below.any_name(is_wanted))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Usage {
     pub reads: Reads,

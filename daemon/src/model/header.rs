@@ -13,8 +13,10 @@ pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for")
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
-/// Removes the `Raincheck-*` headers, which only the daemon may set.
+/// Removes the `Raincheck-*` headers, which only the daemon may set. CGI and its heirs read `_` as `-`, so those go too.
 pub fn remove_own(headers: &mut http::HeaderMap) {
-    let own: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with("raincheck-")).cloned().collect();
+    let is_own =
+        |name: &&HeaderName| name.as_str().strip_prefix("raincheck").is_some_and(|rest| rest.starts_with(['-', '_']));
+    let own: Vec<_> = headers.keys().filter(is_own).cloned().collect();
     own.iter().for_each(|name| drop(headers.remove(name)));
 }

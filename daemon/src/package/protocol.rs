@@ -42,7 +42,13 @@ pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>)
     if !text.trim_start().starts_with('{') {
         return Err("it is not a JSON object; write logs to standard error".into());
     }
-    let answer: Answer<'_> = serde_json::from_str(&text).map_err(|cause| cause.to_string())?;
+    let answer: Answer<'_> = serde_json::from_str(&text).map_err(|cause| match cause.to_string() {
+        // The parser would quote the value, which may be one that is never to be shown.
+        text if text.starts_with("invalid") && cause.is_data() => {
+            format!("the value at column {} has the wrong type", cause.column())
+        }
+        text => text,
+    })?;
     let status = Some(answer.status.unwrap_or(200)).filter(|status| (200..600).contains(status));
     let status = status.and_then(|status| StatusCode::from_u16(status).ok()).ok_or("a status is from 200 to 599")?;
 
@@ -93,6 +99,7 @@ mod tests {
             ("starting up", "standard error"),
             ("[200, null, null, null]", "not a JSON object"),
             (r#"{"level": "info"}"#, "unknown field `level`"),
+            (r#"{"status": "secret"}"#, "the value at column 19 has"),
             (r#"{"status": 101}"#, "from 200 to 599"),
             (r#"{"headers": {"a": "b\r\nc: d"}}"#, "cannot be sent"),
         ] {

@@ -12,13 +12,21 @@ use crate::model::{Message, Request, is_credential};
 
 const HIDDEN: &str = "***";
 
-/// The names to hide, in any letter case.
 #[derive(Clone, Copy)]
-pub struct Mask<'a>(pub &'a [String]);
+pub struct Mask<'a> {
+    /// The names to hide, in any letter case.
+    pub names: &'a [String],
+    /// The ordering key is made from something that is hidden.
+    pub hides_key: bool,
+}
 
 impl Mask<'_> {
     pub fn hides(self, name: &str) -> bool {
-        self.0.iter().any(|hidden| hidden.eq_ignore_ascii_case(name))
+        self.names.iter().any(|hidden| hidden.eq_ignore_ascii_case(name))
+    }
+
+    pub fn key(self, key: &str) -> String {
+        if self.hides_key { HIDDEN } else { key }.to_owned()
     }
 
     pub fn request(self, request: &Request) -> Request {
@@ -34,7 +42,7 @@ impl Mask<'_> {
     /// Its body is also decompressed, so that it can be read.
     pub fn message(self, message: &Message) -> Message {
         let mut headers = self.headers(&message.headers);
-        if self.0.is_empty() {
+        if self.names.is_empty() {
             let Ok(Cow::Owned(body)) = message.decoded() else { return Message::new(headers, message.body.clone()) };
             headers.remove(CONTENT_ENCODING);
             return Message::new(headers, body.into());
@@ -63,10 +71,10 @@ impl Mask<'_> {
     pub fn text(self, text: &str) -> Cow<'_, str> {
         let names_one = || {
             let lower = text.to_ascii_lowercase();
-            self.0.iter().any(|name| lower.contains(&name.to_ascii_lowercase()))
+            self.names.iter().any(|name| lower.contains(&name.to_ascii_lowercase()))
         };
         match text.trim_start().chars().next() {
-            _ if self.0.is_empty() => text.into(),
+            _ if self.names.is_empty() => text.into(),
             Some('{' | '[') => replace(text, self.in_json(text), "\"***\"").into(),
             Some('<') => replace(text, self.in_xml(text), HIDDEN).into(),
             _ if text.contains('=') && !text.trim().contains(char::is_whitespace) => {
@@ -157,6 +165,6 @@ fn named_fields_are_hidden_at_any_depth_and_the_rest_is_untouched() {
         ("the SSN is 12", "***"),
         ("all is well", "all is well"),
     ] {
-        assert_eq!(Mask(&names).text(text), shown);
+        assert_eq!(Mask { names: &names, hides_key: false }.text(text), shown);
     }
 }

@@ -51,7 +51,12 @@ async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Sub
     };
     let session = match package.session(&mut request.message.headers, identity.owner, tls).await {
         Ok(session) => session,
-        Err(error) => return refuse(plan, &request, error.into()),
+        Err(error) => {
+            if error.status() == StatusCode::FORBIDDEN {
+                package.count_refusal();
+            }
+            return refuse(plan, &request, error.into());
+        }
     };
     let (id, clipboard) = (engine.queue.store.mint(), session.as_ref().map(|session| session.clipboard()));
     let scope = Scope { clipboard, ..Scope::new(&request, id) };

@@ -3,6 +3,9 @@
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy;
+use hyper_util::rt::TokioExecutor;
 use raincheck_common::overview::PoolKind;
 use raincheck_tests::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType};
@@ -38,7 +41,11 @@ fn a_queued_request_runs_as_its_caller_and_is_theirs_alone() {
     let front = guarded(&backend, "async").and(operator("bob", "b", "lenders"));
     let daemon =
         Daemon::start(front.steps("{ forward = 'core', headers = { x-group = '{{ request.caller.groups[0] }}' } }"));
-    let keyed = daemon.loan().header("idempotency-key", "k").header("raincheck-caller", "root");
+    let keyed = daemon
+        .loan()
+        .header("idempotency-key", "k")
+        .header("raincheck-caller", "root")
+        .header("raincheck_caller", "root");
     let id = daemon.broken(&keyed.clone().basic("ann", "pä:ss").send().receipt()).id;
     for (method, path) in [("GET", ""), ("GET", "/result"), ("DELETE", "")] {
         let look = daemon.request(method, &format!("/_items/{id}{path}"));
@@ -53,12 +60,29 @@ fn a_queued_request_runs_as_its_caller_and_is_theirs_alone() {
     daemon.ask(["items", "requeue", &id]);
     daemon.succeeded(&id);
     for call in backend.calls() {
+        assert!(!call.has("raincheck_caller"));
         assert_eq!(
             ["raincheck-caller", "x-group", "authorization"].map(|name| call.header(name)),
             ["ann", "lenders", ""]
         );
     }
     assert_ne!(keyed.basic("bob", "b").send().receipt(), id);
+}
+
+#[test]
+fn the_same_name_from_another_provider_is_another_caller() {
+    let (backend, authority, port) = (Backend::start(), Authority::generate(), free_port());
+    let lookups = [("near", "basic"), ("far", "certs")].map(|(name, auth)| {
+        let service =
+            format!("package = '{name}'\nrest = 'GET /{name}/{{id}}'\nsteps = [{{ item = 'request.params.id' }}]");
+        format!("[package.{name}]\nauth = '{auth}'\n[service.{name}]\n{service}\n")
+    });
+    let front = guarded(&backend, "async").and("[auth.certs]\ntype = 'mtls'").and(lookups.concat());
+    let daemon = Daemon::new(front).with_tls(&authority, port).started();
+    let id = daemon.loan().basic("ann", "pä:ss").send().receipt();
+    assert_eq!(daemon.request("GET", &format!("/near/{id}")).basic("ann", "pä:ss").send().status, 200);
+    let namesake = Client::tls(format!("https://localhost:{port}"), authority.client(Some(&authority.issue("ann"))));
+    namesake.get(&format!("/far/{id}")).problem(404);
 }
 
 #[test]
@@ -191,6 +215,29 @@ fn curl_is_served_over_http2() {
     run(curl, "").says(0, "HTTP/2 200");
     let call = &backend.calls()[0];
     assert_eq!((&*call.path, &*call.text(), call.header("cookie")), ("/loans/1?q", "{}", "a=1; b=2"));
+}
+
+#[test]
+fn requests_that_an_http2_caller_gives_up_on_still_run_but_cannot_pile_up() {
+    let (backend, authority, port) = (Backend::start(), Authority::generate(), free_port());
+    let gate = backend.hold();
+    let front = Front::new(&backend, "sync").package("pool = { max_active = 10, max_wait = -1 }");
+    let daemon = Daemon::new(front).with_tls(&authority, port).started();
+    let tls = HttpsConnectorBuilder::new().with_tls_config(authority.client(None)).https_only().enable_http2().build();
+    let client = legacy::Client::builder(TokioExecutor::new()).http2_only(true).build(tls);
+    let post = || {
+        let request = http::Request::post(format!("https://localhost:{port}/loans/1")).body(String::new());
+        runtime().spawn(client.request(request.unwrap()))
+    };
+    for round in 1..=4 {
+        let given_up = [(); 100].map(|()| post());
+        until_equal(|| daemon.pool(PoolKind::Service).waiting, round * 100 - 10);
+        given_up.iter().for_each(tokio::task::JoinHandle::abort);
+    }
+    let one_more = block_on(async { tokio::time::timeout(PATIENCE, post()).await });
+    assert_eq!(one_more.unwrap().unwrap().unwrap().status(), 503);
+    gate.open();
+    backend.wait_for(400);
 }
 
 #[test]

@@ -11,17 +11,22 @@ struct Key(&'static str, EncodingKey);
 
 impl Key {
     fn new(id: &'static str) -> Self {
-        Self(id, EncodingKey::from_ec_der(&rcgen::KeyPair::generate().unwrap().serialize_der()))
+        Self(
+            id,
+            EncodingKey::from_ec_der(
+                &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap().serialize_der(),
+            ),
+        )
     }
 
     fn published(&self) -> Value {
-        let mut key = json!(Jwk::from_encoding_key(&self.1, Algorithm::ES256).unwrap());
+        let mut key = json!(Jwk::from_encoding_key(&self.1, Algorithm::ES384).unwrap());
         key["kid"] = self.0.into();
         json!({ "keys": [{ "kty": "unheard-of" }, key] })
     }
 
     fn sign(&self, claims: &Value) -> String {
-        let header = Header { kid: Some(self.0.into()), ..Header::new(Algorithm::ES256) };
+        let header = Header { kid: Some(self.0.into()), ..Header::new(Algorithm::ES384) };
         jsonwebtoken::encode(&header, claims, &self.1).unwrap()
     }
 }
@@ -70,7 +75,7 @@ fn a_jwt_must_be_signed_current_and_meant_for_us() {
         assert_eq!(status(&daemon, &key.sign(&claims(changes.clone()))), 401, "{changes}");
     }
     let part = |value: &Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
-    let unsigned = ["none", "ES256", "HS256"].map(|alg| format!("{}.{}.", part(&json!({ "alg": alg })), part(&good)));
+    let unsigned = ["none", "ES384", "HS256"].map(|alg| format!("{}.{}.", part(&json!({ "alg": alg })), part(&good)));
     for token in unsigned.into_iter().chain([Key::new("one").sign(&good), "nonsense".into()]) {
         assert_eq!(status(&daemon, &token), 401, "{token}");
     }

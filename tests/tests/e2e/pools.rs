@@ -110,6 +110,7 @@ fn another_callers_cookie_fails() {
     daemon.loan().basic("bob", "b").header("cookie", &cookie).send().problem(403);
     daemon.loan().basic("ann", "a").header("cookie", &cookie).send();
     assert_eq!(seen(&backend), [1, 2]);
+    until_equal(|| daemon.pool(Service).refused, 1);
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn an_operator_logs_in_over_tls_and_their_changes_are_audited() {
     for (user, password) in [("ada", "wrong"), ("ada", ""), ("nobody", "ada-pw"), ("app", "app-pw")] {
         assert!(is_forbidden(&remote.log_in(user, password)), "{user}");
     }
+    remote.daemon.logs("from 127.0.0.1 was refused");
     assert_eq!(remote.log_in("olive", "olive-pw").unwrap().welcome.role, Role::Observer);
     remote.command("ada", &["queues", "pause", "service"]).ok();
     remote.command("ada", &["items", "export"]).ok();
@@ -84,7 +85,7 @@ fn every_method(id: &str, record: &Value) -> Vec<(&'static str, Value, bool)> {
             true,
         ),
         ("items", json!({ "selection": all, "paging": paging }), true),
-        ("items", json!({ "selection": { "filter": { "search": "private" } }, "paging": paging }), false),
+        ("items", json!({ "selection": { "filter": { "key": "1" } }, "paging": paging }), false),
         ("item", json!({ "id": id }), true),
         ("wait", json!({ "id": id, "timeout_ms": 1 }), true),
         ("audit", json!({ "limit": 10 }), true),
@@ -127,12 +128,24 @@ fn an_observer_who_calls_every_method_changes_nothing_and_sees_no_body_or_id() {
         let shows = |secret: &str| ran.stdout.contains(secret) || ran.stderr.contains(secret);
         assert!(!shows("private") && !ids.iter().any(|id| shows(id)), "{method}: {ran:#?}");
     }
+    assert_eq!(remote.command("olive", &["items", "list", "--search", "private"]).ok().json(), json!([]));
     assert_eq!(state(), before);
     daemon.get(&format!("/_items/{}", handle.as_str().unwrap())).problem(404);
 
     let declared = include_str!("../../../common/src/api.rs").split("async fn ").skip(1);
     let declared: BTreeSet<_> = declared.filter_map(|rest| rest.split('(').next()).collect();
     assert_eq!(calls.iter().map(|(method, ..)| *method).collect::<BTreeSet<_>>(), declared);
+}
+
+#[test]
+fn a_redacted_field_is_not_shown_as_an_ordering_key() {
+    let backend = Backend::start();
+    let front = Front::new(&backend, "async").service("order_by = 'request.data.who.ssn'");
+    let daemon = Daemon::start(front.clone().service("redact = ['SSN']"));
+    let id = daemon.succeeded(&daemon.submit("/loans/1", json!({ "who": { "ssn": "078-05" } }))).id;
+    assert!(!json!([daemon.detail(&id), daemon.items()]).to_string().contains("078-05"));
+    daemon.reload(front.service("redact = ['pin']"));
+    assert_eq!(daemon.item(&id).key.unwrap(), "078-05");
 }
 
 #[test]
