@@ -49,7 +49,7 @@ pub use nix::sys::signal::Signal;
 pub use outside::{Server, in_venv};
 pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
-pub use programs::{Ran, Words, in_shell, raincheck, raincheckd, run, use_programs_in};
+pub use programs::{Ran, Words, build_programs, in_shell, raincheck, raincheckd, run};
 pub use raw::Raw;
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, block_on, in_parallel, millis, runtime, stays, until, until_equal, until_within};

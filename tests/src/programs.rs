@@ -1,7 +1,7 @@
 //! Finding the two programs, and running a command to its end.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
@@ -11,9 +11,14 @@ use crate::wait::{PATIENCE, block_on};
 
 static FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
-/// From now on, runs the `raincheckd` and `raincheck` in this folder, such as `target/release`.
-pub fn use_programs_in(folder: impl AsRef<Path>) {
-    FOLDER.set(std::path::absolute(folder).unwrap()).expect("the programs are chosen once");
+/// For a tool that `cargo run` started: builds the two programs and these others beside it, and runs those from now on.
+pub fn build_programs(others: &[&str]) -> anyhow::Result<()> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.arg("build").args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.args(["raincheckd", "raincheck"].iter().chain(others).map(|name| format!("--bin={name}")));
+    anyhow::ensure!(cargo.status()?.success(), "the build failed");
+    FOLDER.set(std::env::current_exe()?.with_file_name("")).expect("the programs are built once");
+    Ok(())
 }
 
 fn program(name: &str) -> PathBuf {

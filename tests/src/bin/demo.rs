@@ -1,7 +1,6 @@
 //! `cargo demo`: the loans example, with traffic, in a temporary folder.
 
 use std::io::{IsTerminal, stdin, stdout};
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,10 +24,7 @@ struct Options {
 fn main() -> Result<()> {
     let programs = std::env::current_exe()?.with_file_name("");
     if !Options::parse().no_build {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--bin=raincheckd", "--bin=raincheck", "--bin=loans-backend"]);
-        ensure!(cargo.args((!cfg!(debug_assertions)).then_some("--release")).status()?.success(), "the build failed");
-        use_programs_in(&programs);
+        build_programs(&["loans-backend"])?;
     }
     // Taking these signals is what lets the processes and the folder be removed on the way out.
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
