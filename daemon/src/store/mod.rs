@@ -24,9 +24,6 @@ mod settings;
 mod sqlite;
 mod transaction;
 
-#[cfg(test)]
-mod tests;
-
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -36,6 +36,7 @@ mod rig;
 mod roles;
 mod signatures;
 mod steps;
+mod store;
 mod terminal;
 mod transfer;
 mod wire;

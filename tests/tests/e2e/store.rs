@@ -1,0 +1,222 @@
+//! What both stores must do alike, asked of the store directly. `RAINCHECK_STORE` chooses which.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raincheck_common::select::Filter;
+use raincheck_tests::{Database, block_on, on_postgres};
+use raincheckd::config::StoreAddress;
+use raincheckd::model::{Lane, Target, TargetKind};
+use raincheckd::store::{
+    Batch, Claim, Committed, Error, Finish, Header, Item, Order, Phase, Placed, Query, Revision, State, Store, Write,
+};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+const NOW: i64 = 1000;
+
+fn with_store(test: impl AsyncFnOnce(Arc<Store>)) {
+    let (folder, database) = (tempfile::tempdir().unwrap(), on_postgres().then(Database::create));
+    let address = match &database {
+        Some(database) => StoreAddress::Postgres(database.url()),
+        None => StoreAddress::Sqlite(folder.path().join("store.db").into()),
+    };
+    block_on(async {
+        let store = Store::open(&address, "test", Duration::from_secs(60)).await.unwrap();
+        test(store.clone()).await;
+        store.close().await;
+    });
+}
+
+fn lane() -> Lane {
+    Lane { queue: "q".into(), target: Target::new(TargetKind::Service, "s") }
+}
+
+fn item(store: &Store, due: i64, chain: Option<i64>) -> Item {
+    let id = store.mint();
+    let state = State { order: chain.map(|chain| Order { chain, place: None }), ..State::waiting(id.seq, lane(), due) };
+    let header = Header { id, created_at: due, dedupe: None, order_key: None };
+    Item { header, state, head: "head".into(), body: "body".into() }
+}
+
+fn accept(item: &Item) -> Write {
+    Write { item: Some(item.clone()), ..Write::default() }
+}
+
+fn finish(before: &State, phase: Phase) -> Write {
+    let order = before.order.map(|order| Order { place: order.place.filter(|_| phase != Phase::Succeeded), ..order });
+    let cause = (phase != Phase::Succeeded).then(|| "failed".into());
+    let after = State { phase, runner: None, order, cause, ..before.clone() };
+    Write { finish: Some(Finish { before: before.clone(), after: Some(after) }), ..Write::default() }
+}
+
+async fn commit(store: &Store, writes: &[Write], claim: usize) -> Result<Committed, Error> {
+    let claims: Vec<_> = (claim > 0).then(|| Claim { lane: lane(), count: claim, from: 0 }).into_iter().collect();
+    store.commit(Batch { writes: &writes.iter().collect::<Vec<_>>(), claims: &claims, now: NOW }).await
+}
+
+async fn claim(store: &Store, writes: &[Write], count: usize) -> Vec<State> {
+    let claimed = commit(store, writes, count).await.unwrap().claimed;
+    claimed.into_iter().flat_map(|(claimed, _)| claimed).map(|claimed| claimed.item.state).collect()
+}
+
+async fn find(store: &Store, filter: Filter) -> Vec<i64> {
+    let query = Query { filter: &filter, search_bodies: true, after: None, oldest_first: true, limit: 10_000 };
+    store.scan(query).await.unwrap().seqs
+}
+
+async fn set_phase(store: &Store, seq: i64, phase: Option<Phase>, force: bool) -> bool {
+    let decide = |_: &Header, before: &State| {
+        let blocked = before.phase == Phase::Blocked && phase == Some(Phase::Waiting);
+        let after = phase.map(|phase| State { phase, ..before.clone() });
+        (before.phase != Phase::Succeeded && !blocked).then(|| Revision { after, force, ..Revision::default() })
+    };
+    store.revise(&[seq], decide).await.unwrap().0.1 == 1
+}
+
+#[test]
+fn any_bytes_come_back_as_they_went_in_and_can_be_searched() {
+    with_store(async |store| {
+        let mut odd = item(&store, 1, Some(i64::MIN));
+        odd.body = b"\0\xff\\000 Caf\xc3\xa9 100%_".as_slice().into();
+        (odd.header.order_key, odd.state.error) = (Some("a\0b".into()), Some("it said \0 No".into()));
+        let empty = Item { body: "".into(), ..item(&store, 1, None) };
+        commit(&store, &[accept(&odd), accept(&empty)], 0).await.unwrap();
+        let read = store.load(odd.state.seq).await.unwrap().unwrap().item;
+        assert_eq!((&read.header, &read.body, &read.state.error), (&odd.header, &odd.body, &odd.state.error));
+        assert_eq!(store.load(empty.state.seq).await.unwrap().unwrap().item, empty);
+        for (text, found) in [("café", 1), ("\0 no", 1), ("%_", 1), ("1%", 0), ("c_f", 0)] {
+            assert_eq!(
+                find(&store, Filter { search: Some(text.into()), ..Filter::default() }).await.len(),
+                found,
+                "{text}"
+            );
+        }
+        assert_eq!(find(&store, Filter { key: Some("a\0b".into()), ..Filter::default() }).await, [odd.state.seq]);
+        assert_eq!(find(&store, Filter { queue: Some("\0".into()), ..Filter::default() }).await, [0; 0]);
+    });
+}
+
+#[test]
+fn a_claim_takes_what_has_been_due_longest_and_says_when_more_is() {
+    with_store(async |store| {
+        let writes: Vec<_> = [30, 10, 5000, 20].iter().map(|due| accept(&item(&store, *due, None))).collect();
+        assert_eq!(claim(&store, &writes, 2).await.iter().map(|state| state.at).collect::<Vec<_>>(), [10, 20]);
+        let (claimed, next) = commit(&store, &[], 5).await.unwrap().claimed.remove(0);
+        assert_eq!((claimed.len(), claimed[0].item.state.attempts, next), (1, 1, Some(5000)));
+    });
+}
+
+#[test]
+fn a_late_end_is_fenced_out_with_all_that_it_would_have_stored() {
+    with_store(async |store| {
+        let first = claim(&store, &[accept(&item(&store, 1, None))], 1).await.remove(0);
+        let second = claim(&store, &[finish(&first, Phase::Waiting)], 1).await.remove(0);
+        let late = Write { calls: vec![item(&store, 1, None)], ..finish(&first, Phase::Succeeded) };
+        assert_eq!(commit(&store, &[accept(&item(&store, 1, None)), late], 0).await.unwrap_err(), Error::Fenced);
+        commit(&store, &[finish(&second, Phase::Broken)], 0).await.unwrap();
+        assert_eq!(commit(&store, &[finish(&second, Phase::Broken)], 0).await.unwrap_err(), Error::Fenced);
+        assert_eq!(find(&store, Filter::default()).await, [first.seq]);
+    });
+}
+
+#[test]
+fn a_bad_row_stores_nothing_and_spoils_nothing() {
+    with_store(async |store| {
+        let (twice, other) = (item(&store, 1, None), item(&store, 1, None));
+        let refused = commit(&store, &[accept(&other), accept(&twice), accept(&twice)], 0).await;
+        assert!(matches!(refused, Err(Error::Refused(_))), "{refused:?}");
+        commit(&store, &[accept(&twice)], 0).await.unwrap();
+        assert_eq!(find(&store, Filter::default()).await, [twice.state.seq]);
+    });
+}
+
+#[test]
+fn a_key_is_taken_once_and_is_freed_with_its_item() {
+    with_store(async |store| {
+        let keyed = || {
+            let mut keyed = item(&store, 1, None);
+            keyed.header.dedupe = Some([7; 16]);
+            keyed
+        };
+        let first = keyed();
+        let placed = commit(&store, &[accept(&first), accept(&keyed())], 0).await.unwrap().placed;
+        assert_eq!(placed[1], Placed::Duplicate(first.state.seq));
+        let placed = commit(&store, &[Write { full: true, ..accept(&keyed()) }], 0).await.unwrap().placed;
+        assert_eq!(placed, [Placed::Duplicate(first.state.seq)]);
+        assert!(set_phase(&store, first.state.seq, None, false).await);
+        assert!(matches!(commit(&store, &[accept(&keyed())], 0).await.unwrap().placed[0], Placed::Stored(_)));
+    });
+}
+
+#[test]
+fn a_cancelled_item_gets_its_place_back_until_it_is_overtaken() {
+    with_store(async |store| {
+        let items = [(); 3].map(|()| item(&store, 1, Some(9)));
+        let [a, b, c] = items.each_ref().map(|item| item.state.seq);
+        commit(&store, &items.each_ref().map(accept), 0).await.unwrap();
+        assert!(set_phase(&store, a, Some(Phase::Cancelled), false).await);
+        assert!(set_phase(&store, a, Some(Phase::Waiting), false).await);
+        assert_eq!(store.peek(b).await.unwrap().unwrap().blocked_by, Some(items[0].header.id));
+        assert!(set_phase(&store, a, Some(Phase::Cancelled), false).await);
+        let running = claim(&store, &[], 5).await;
+        assert!(!set_phase(&store, a, Some(Phase::Waiting), false).await);
+        let next = claim(&store, &[finish(&running[0], Phase::Succeeded)], 5).await;
+        assert!(!set_phase(&store, a, Some(Phase::Waiting), false).await);
+        assert!(set_phase(&store, a, Some(Phase::Waiting), true).await);
+        let last = claim(&store, &[finish(&next[0], Phase::Succeeded)], 5).await;
+        assert_eq!([running, next, last].concat().iter().map(|state| state.seq).collect::<Vec<_>>(), [b, c, a]);
+    });
+}
+
+#[test]
+fn of_those_who_take_one_turn_one_gets_it() {
+    with_store(async |store| {
+        for (at, won) in [(5, true), (5, false), (4, false), (6, true)] {
+            assert_eq!(store.take_turn("nightly", at, Some(&item(&store, 1, None))).await.unwrap().0, won);
+        }
+        assert_eq!(find(&store, Filter::default()).await.len(), 2);
+    });
+}
+
+#[test]
+fn whatever_is_done_the_counts_are_true_and_each_chain_has_one_head() {
+    for seed in 0..3 {
+        with_store(async |store| {
+            let (mut random, mut running) = (StdRng::seed_from_u64(seed), Vec::new());
+            for _ in 0..60 {
+                let new = |random: &mut StdRng| {
+                    accept(&item(&store, 1, random.random_bool(0.6).then(|| random.random_range(0..6))))
+                };
+                let mut writes: Vec<_> = (0..random.random_range(0..8)).map(|_| new(&mut random)).collect();
+                let phases = [Phase::Succeeded, Phase::Succeeded, Phase::Waiting, Phase::Broken];
+                writes.extend(running.iter().map(|state| finish(state, phases[random.random_range(0..4)])));
+                running = claim(&store, &writes, random.random_range(0..6)).await;
+                for seq in find(&store, Filter::default()).await {
+                    if random.random_bool(0.02) {
+                        let phase = [None, Some(Phase::Cancelled), Some(Phase::Waiting)][random.random_range(0..3)];
+                        set_phase(&store, seq, phase, random.random()).await;
+                    }
+                }
+            }
+            store.compact_counts().await.unwrap();
+            let all = store.list(&find(&store, Filter::default()).await).await.unwrap();
+            let states: Vec<_> = all.into_iter().map(|stored| stored.item.state).collect();
+            let counts = store.counts().await.unwrap();
+            for phase in Phase::ALL {
+                let counted = states.iter().filter(|state| state.phase == phase).count();
+                assert_eq!(counts[&lane()].of(phase), counted as u64, "{phase:?} with seed {seed}");
+            }
+            let mut chains = BTreeMap::<i64, BTreeMap<_, _>>::new();
+            for (state, order) in
+                states.iter().filter(|state| !state.phase.is_finished()).filter_map(|s| Some((s, s.order?)))
+            {
+                chains.entry(order.chain).or_default().insert(order.place, state.phase);
+            }
+            for (nth, phase) in chains.values().flat_map(|chain| chain.values().enumerate()) {
+                assert_eq!(*phase == Phase::Blocked, nth > 0, "{chains:?} with seed {seed}");
+            }
+        });
+    }
+}
