@@ -21,6 +21,9 @@ pub mod metrics;
 pub mod net;
 pub mod store;
 
+pub mod artifact;
+pub mod init;
+
 pub mod config;
 
 pub mod expr;

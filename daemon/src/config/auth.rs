@@ -129,3 +129,14 @@ pub enum Scheme {
     Github,
     Stripe,
 }
+
+impl Scheme {
+    /// Where the signature goes.
+    pub fn header(self) -> &'static str {
+        match self {
+            Self::Standard => "webhook-signature",
+            Self::Github => "x-hub-signature-256",
+            Self::Stripe => "stripe-signature",
+        }
+    }
+}

@@ -85,6 +85,12 @@ impl SoapEndpoint {
     pub fn service(&self, operation: &str) -> Option<&(Name, Arc<Service>)> {
         self.operations.get(operation).or_else(|| self.operations.get(ANY_OPERATION))
     }
+
+    /// What `GetExecutionRequest` answers with here.
+    pub fn status_output(&self) -> Fields {
+        let operations = self.operations.values().filter_map(|(_, service)| service.soap.as_ref());
+        status::output(operations.filter_map(|soap| Some((&*soap.operation, soap.output.as_ref()?))))
+    }
 }
 
 impl Package {

@@ -48,7 +48,7 @@ impl TryFrom<PathBuf> for Wsdl {
                 let Some(link) = node.attribute_node("location").or(node.attribute_node("schemaLocation")) else {
                     continue;
                 };
-                if Self::is_address(node) {
+                if Self::is_soap(node, "address") {
                     links.push((link.range_value(), None));
                 } else if is_import(node) && url::Url::parse(link.value()).is_err() {
                     let imported = real(&path.with_file_name(&*percent_decode_str(link.value()).decode_utf8_lossy()))?;
@@ -73,11 +73,10 @@ fn is_import(node: Node<'_, '_>) -> bool {
 }
 
 impl Wsdl {
-    /// Whether it is a SOAP port's `address`, of either version.
-    pub fn is_address(node: Node<'_, '_>) -> bool {
-        let name = node.tag_name();
-        name.name() == "address"
-            && name.namespace().is_some_and(|uri| uri.starts_with("http://schemas.xmlsoap.org/wsdl/soap"))
+    /// Whether it is this element of WSDL's binding to either version of SOAP.
+    pub fn is_soap(node: Node<'_, '_>, name: &str) -> bool {
+        let namespace = node.tag_name().namespace().and_then(|uri| uri.strip_prefix(WSDL_NAMESPACE));
+        node.tag_name().name() == name && matches!(namespace, Some("soap/" | "soap12/"))
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,7 @@
 //! The plain data that every other module passes around. Nothing here does I/O.
 
 pub mod header;
+mod fill;
 mod id;
 mod message;
 mod outcome;
@@ -9,6 +10,7 @@ pub mod soap;
 mod target;
 pub mod xml;
 
+pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
 pub use message::{MAX_DECODED, Message, Unreadable, headers_as_pairs};
 pub use outcome::{Checkpoint, Clipboard, Ending, Failure, Outcome, QueuedCall};

@@ -72,6 +72,11 @@ pub fn text<'d>(element: Node<'d, '_>) -> Cow<'d, str> {
     pieces.fold(first, |whole, piece| whole + piece)
 }
 
+/// `soap:Server` without its prefix.
+pub fn local_name(qualified: &str) -> &str {
+    qualified.rsplit(':').next().unwrap_or_default().trim()
+}
+
 pub fn cannot_hold(c: char) -> bool {
     (c < ' ' && !matches!(c, '\t' | '\r' | '\n')) || matches!(c, '\u{fffe}' | '\u{ffff}')
 }

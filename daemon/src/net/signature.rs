@@ -40,14 +40,14 @@ impl Signer {
             Scheme::Github => drop(headers.remove(GITHUB_SHA1)),
             Scheme::Stripe => signature = format!("t={time},{signature}"),
         }
-        headers.insert(self.header(), secret_header(&signature).expect("a signature is printable"));
+        headers.insert(self.scheme.header(), secret_header(&signature).expect("a signature is printable"));
     }
 
     /// Whether one of the signatures is right and recent. There are several while a secret is being changed.
     pub fn verify(&self, headers: &HeaderMap, body: &[u8], now: i64) -> bool {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let separator = if self.scheme == Scheme::Stripe { ',' } else { ' ' };
-        let mut offered = text(self.header()).split(separator).map(str::trim);
+        let mut offered = text(self.scheme.header()).split(separator).map(str::trim);
         let time = match self.scheme {
             Scheme::Standard => Some(text(TIMESTAMP)),
             Scheme::Github => None,
@@ -62,16 +62,8 @@ impl Signer {
 
     /// Takes the signatures out, and leaves the message's ID and time.
     pub fn remove(&self, headers: &mut HeaderMap) {
-        headers.remove(self.header());
+        headers.remove(self.scheme.header());
         headers.remove(GITHUB_SHA1);
-    }
-
-    fn header(&self) -> &'static str {
-        match self.scheme {
-            Scheme::Standard => "webhook-signature",
-            Scheme::Github => "x-hub-signature-256",
-            Scheme::Stripe => "stripe-signature",
-        }
     }
 
     fn signature(&self, id: &str, time: &str, body: &[u8]) -> String {

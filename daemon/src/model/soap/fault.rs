@@ -20,7 +20,7 @@ impl TryFrom<String> for FaultCode {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let code = local(&text);
+        let code = xml::local_name(&text);
         let usable = code.split('.').all(is_name).then(|| Self(code.to_owned()));
         usable.ok_or_else(|| format!("`{text}` is not a fault code such as \"Client\" or \"Server.Locked\""))
     }
@@ -58,10 +58,6 @@ impl FaultCode {
     fn subcodes(&self) -> Vec<&str> {
         self.0.split('.').skip(self.class().map_or(0, |_| 1)).filter(|name| is_name(name)).take(16).collect()
     }
-}
-
-fn local(qualified: &str) -> &str {
-    qualified.rsplit(':').next().unwrap_or_default().trim()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -150,7 +146,7 @@ fn read(fault: Node<'_, '_>) -> Fault {
     }
     let levels = std::iter::successors(child(fault, "Code"), |level| child(*level, "Subcode"));
     let names = child(fault, "faultcode").into_iter().chain(levels.filter_map(|level| child(level, "Value")));
-    let code = names.map(|name| local(&xml::text(name)).to_owned()).collect::<Vec<_>>().join(".");
+    let code = names.map(|name| xml::local_name(&xml::text(name)).to_owned()).collect::<Vec<_>>().join(".");
     let reason = child(fault, "faultstring").or_else(|| child(child(fault, "Reason")?, "Text"));
     Fault {
         code: FaultCode(code),

@@ -1,0 +1,105 @@
+//! `raincheckd export`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{Args, ValueEnum};
+
+use super::{java, openapi, services_of, wsdl};
+use crate::config::Config;
+use crate::expr::suggest;
+
+#[derive(Debug, Args)]
+pub struct Export {
+    artifact: Artifact,
+    package: String,
+    /// Where to write it [default: standard output; for java, the folder PACKAGE-client]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// The address at which callers reach the daemon [default: the one it listens on]
+    #[arg(long)]
+    url: Option<url::Url>,
+    /// For wsdl: which endpoint, if the package has several
+    #[arg(long)]
+    path: Option<String>,
+    /// For java: the package of the classes [default: raincheck.PACKAGE]
+    #[arg(long, value_name = "NAME")]
+    java_package: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Artifact {
+    /// OpenAPI 3.1, for the REST services
+    Openapi,
+    /// WSDL 1.1, for the SOAP services
+    Wsdl,
+    /// A client for both: its source, and a JAR where javac is found
+    Java,
+}
+
+impl Export {
+    pub fn run(&self, config: &Config) -> anyhow::Result<()> {
+        let package = self.package.as_str();
+        let known = config.packages.keys().map(|name| &**name);
+        ensure!(config.packages.contains_key(package), "there is no package `{package}`{}", suggest(package, known));
+        ensure!(self.path.is_none() || self.artifact == Artifact::Wsdl, "--path is for `export wsdl`");
+        ensure!(self.java_package.is_none() || self.artifact == Artifact::Java, "--java-package is for `export java`");
+        let text = match self.artifact {
+            Artifact::Openapi => format!("{:#}\n", openapi(config, package, &self.origin(config)).unwrap_or_default()),
+            Artifact::Wsdl => self.wsdl(config)?,
+            Artifact::Java => return self.java(config),
+        };
+        match &self.output {
+            Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display())),
+            None => Ok(std::io::stdout().write_all(text.as_bytes())?),
+        }
+    }
+
+    fn origin(&self, config: &Config) -> String {
+        let tls = config.daemon.tls.as_ref().and_then(|tls| tls.listen);
+        let (scheme, address) = tls.map_or(("http", config.daemon.listen.0), |address| ("https", address.0));
+        match &self.url {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None if address.ip().is_unspecified() => {
+                let host = nix::unistd::gethostname().unwrap_or_else(|_| "localhost".into());
+                format!("{scheme}://{}:{}", host.display(), address.port())
+            }
+            None => format!("{scheme}://{address}"),
+        }
+    }
+
+    fn wsdl(&self, config: &Config) -> anyhow::Result<String> {
+        let package = self.package.as_str();
+        let all: Vec<_> = config.soap_endpoints.iter().filter(|(_, endpoint)| &*endpoint.package == package).collect();
+        ensure!(!all.is_empty(), "the package `{package}` has no SOAP service");
+        let mut wanted = all.iter().filter(|(path, _)| self.path.as_ref().is_none_or(|wanted| wanted == *path));
+        let (Some((path, endpoint)), None) = (wanted.next(), wanted.next()) else {
+            let paths: Vec<_> = all.iter().map(|(path, _)| path.as_str()).collect();
+            bail!("choose an endpoint with --path: {}", paths.join(", "));
+        };
+        let address = self.origin(config) + path;
+        let own = config.packages[package].wsdl.as_ref().and_then(|own| own.document(0, &address));
+        Ok(own.unwrap_or_else(|| wsdl(config, endpoint, &address)))
+    }
+
+    fn java(&self, config: &Config) -> anyhow::Result<()> {
+        let package = self.package.as_str();
+        let mut services = services_of(config, package);
+        services
+            .find(|(_, service)| service.rest.is_some() || service.soap.is_some())
+            .ok_or_else(|| anyhow!("the package `{package}` has no REST or SOAP service"))?;
+        let folder = self.output.clone().unwrap_or_else(|| format!("{package}-client").into());
+        let files = java::sources(config, package, self.java_package.as_deref(), &self.origin(config))?;
+        let written = java::write(&files, &folder.join("src"))?;
+        let jar = folder.join(format!("{package}-client.jar"));
+        let mut out = std::io::stdout();
+        writeln!(out, "{}", folder.join("src").display())?;
+        if java::build_jar(&written, &jar)? {
+            writeln!(out, "{}", jar.display())?;
+        } else {
+            eprintln!("javac is not on the PATH, so there is no JAR");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+
+    /** Calls {{endpoint}}. {{promise}}. */
+    public {{returns}} {{method}}({{parameters}}) throws IOException{{throws}} {
+        {{statement}};
+    }

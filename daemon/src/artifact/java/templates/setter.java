@@ -1,0 +1,5 @@
+
+        public {{class}} {{field}}({{type}} value) {
+            this.{{field}} = value;
+            return this;
+        }
