@@ -15,3 +15,4 @@ pub use engine::Engine;
 pub use lookup::Found;
 pub use runtime::Runtime;
 pub use steps::order_key;
+pub use verdict::is_worth_retrying;

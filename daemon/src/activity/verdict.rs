@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::StatusCode;
 use http::header::{LOCATION, RETRY_AFTER};
 
+use crate::model::soap::Fault;
 use crate::model::{Ending, Failure, Reply};
 use crate::queue::{Mask, SAYING};
 
@@ -12,12 +14,16 @@ const EXCERPT_CHARS: usize = 200;
 
 /// By what the result says of itself, when no condition has spoken.
 pub fn of_result(reply: &Reply, success_status: &[u16]) -> Ending {
-    match reply.status.as_u16() {
-        200..=299 => Ending::Success,
-        status if success_status.contains(&status) => Ending::Success,
-        408 | 423 | 425 | 429 | 500 | 502 | 503 | 504 => Ending::Retry { asked: false, after: retry_after(reply) },
-        _ => Ending::Rejected,
-    }
+    let retry = match Fault::find(&reply.message) {
+        Some(fault) => fault.code.is_transient(),
+        None if reply.status.is_success() || success_status.contains(&reply.status.as_u16()) => return Ending::Success,
+        None => is_worth_retrying(reply.status),
+    };
+    if retry { Ending::Retry { asked: false, after: retry_after(reply) } } else { Ending::Rejected }
+}
+
+pub fn is_worth_retrying(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 423 | 425 | 429 | 500 | 502 | 503 | 504)
 }
 
 /// `whole_lane`: whether every item of the target comes to this step.
@@ -38,14 +44,17 @@ pub fn retry_after(reply: &Reply) -> Option<Duration> {
 
 /// Such as `core: HTTP 422, saying: unknown currency`. `condition` is the one that gave the verdict, if one did.
 pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>) -> String {
-    let mut error = format!("{who}: HTTP {}", reply.status.as_u16());
+    let (mut error, said) = match Fault::find(&reply.message) {
+        Some(fault) => (format!("{who}: SOAP fault {:.100}", fault.code), Some(fault.reason.into())),
+        None => (format!("{who}: HTTP {}", reply.status.as_u16()), reply.message.text().ok()),
+    };
     if let Some(location) = reply.message.header(LOCATION).filter(|_| reply.status.is_redirection()) {
         error.extend(" to ".chars().chain(location.chars().take(EXCERPT_CHARS)));
     }
     if let Some(condition) = condition {
         error += &format!(" and {condition} is true");
     }
-    if let Some(text) = reply.message.text().ok().filter(|text| !matches!(text.trim(), "" | "{}")) {
+    if let Some(text) = said.filter(|text| !matches!(text.trim(), "" | "{}")) {
         // Masked before it is cut, but only so much: what a mask cannot make sense of at the cut, it hides.
         let start = &text[..text.floor_char_boundary(16 * EXCERPT_CHARS)];
         error += SAYING;

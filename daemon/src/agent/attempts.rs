@@ -40,7 +40,7 @@ async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
         Err(error) => return queue.finish(lane, queue.broken(state, &error.to_string()), None),
     };
     let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
-        Some((plan, lost)) => run(&engine, &runtime, plan, &work, lost).await,
+        Some((plan, lost)) => run(&engine, &runtime, plan, &mut work, lost).await,
         None => Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default()),
     };
     let rest = match outcome.ending {
@@ -50,7 +50,17 @@ async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
     queue.finish(lane, queue.settle(&runtime.config, plan, &mut work, outcome), rest);
 }
 
-async fn run(engine: &Engine, runtime: &Runtime, plan: &Plan, work: &Work, lost: impl Future<Output = ()>) -> Outcome {
+async fn run(
+    engine: &Engine,
+    runtime: &Runtime,
+    plan: &Plan,
+    work: &mut Work,
+    lost: impl Future<Output = ()>,
+) -> Outcome {
+    if let Some(Err(cause)) = plan.service.as_ref().map(|service| service.read_soap(&mut work.content.request)) {
+        let checkpoint = work.content.progress.checkpoint.clone().unwrap_or_default();
+        return Outcome::failed(Ending::Rejected, format!("the stored request does not fit: {cause}"), checkpoint);
+    }
     // The dispatcher claims no more than the pool holds, so this waits only just after a reload has shrunk it.
     let requestor = match runtime.package_of(plan) {
         Some(package) => package.requestor(PoolKind::Batch).await,

@@ -12,7 +12,9 @@ use clap::{Parser, Subcommand};
 use raincheck_common::text::visible;
 
 use crate::activity::Runtime;
+use crate::artifact::Export;
 use crate::config::{self, Secrets};
+use crate::init::Init;
 
 /// Hosts services in front of backends that lock, stall and go down.
 #[derive(Parser)]
@@ -33,6 +35,10 @@ enum Command {
         #[arg(long)]
         no_secrets: bool,
     },
+    /// Prints a commented configuration that fronts a backend
+    Init(Init),
+    /// Writes what a package's callers build their clients from
+    Export(Export),
     /// Reads a password, one line, on standard input, and prints its Argon2id hash
     HashPassword,
     /// Prints a JSON Schema of the configuration, for editors
@@ -44,6 +50,8 @@ pub fn main() -> ExitCode {
     let done = match command {
         None => run::daemon(&config),
         Some(Command::Check { no_secrets }) => check(&config, no_secrets),
+        Some(Command::Init(init)) => init.configuration().and_then(|text| print(&text)),
+        Some(Command::Export(export)) => export.run(&config).and_then(|text| print(&text)),
         Some(Command::HashPassword) => hash_password(),
         Some(Command::Schema) => print(&format!("{:#}\n", schemars::schema_for!(config::Config).as_value())),
     };

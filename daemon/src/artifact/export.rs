@@ -1,13 +1,12 @@
 //! `raincheckd export`.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use super::{java, openapi, services_of, wsdl};
-use crate::config::Config;
+use crate::config::{self, Config, Secrets};
 use crate::expr::suggest;
 
 #[derive(Debug, Args)]
@@ -39,7 +38,9 @@ enum Artifact {
 }
 
 impl Export {
-    pub fn run(&self, config: &Config) -> anyhow::Result<()> {
+    /// Gives what to print: the artifact, or the paths that it was written to.
+    pub fn run(&self, config: &Path) -> anyhow::Result<String> {
+        let config = &config::load(config, Secrets::Skip)?;
         let package = self.package.as_str();
         let known = config.packages.keys().map(|name| &**name);
         ensure!(config.packages.contains_key(package), "there is no package `{package}`{}", suggest(package, known));
@@ -50,10 +51,9 @@ impl Export {
             Artifact::Wsdl => self.wsdl(config)?,
             Artifact::Java => return self.java(config),
         };
-        match &self.output {
-            Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display())),
-            None => Ok(std::io::stdout().write_all(text.as_bytes())?),
-        }
+        let Some(path) = &self.output else { return Ok(text) };
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(format!("{}\n", path.display()))
     }
 
     fn origin(&self, config: &Config) -> String {
@@ -83,7 +83,7 @@ impl Export {
         Ok(own.unwrap_or_else(|| wsdl(config, endpoint, &address)))
     }
 
-    fn java(&self, config: &Config) -> anyhow::Result<()> {
+    fn java(&self, config: &Config) -> anyhow::Result<String> {
         let package = self.package.as_str();
         let mut services = services_of(config, package);
         services
@@ -93,13 +93,8 @@ impl Export {
         let files = java::sources(config, package, self.java_package.as_deref(), &self.origin(config))?;
         let written = java::write(&files, &folder.join("src"))?;
         let jar = folder.join(format!("{package}-client.jar"));
-        let mut out = std::io::stdout();
-        writeln!(out, "{}", folder.join("src").display())?;
-        if java::build_jar(&written, &jar)? {
-            writeln!(out, "{}", jar.display())?;
-        } else {
-            eprintln!("javac is not on the PATH, so there is no JAR");
-        }
-        Ok(())
+        let built = java::build_jar(&written, &jar)?;
+        let jar = if built { jar.display().to_string() } else { "javac is not on the PATH, so there is no JAR".into() };
+        Ok(format!("{}\n{jar}\n", folder.join("src").display()))
     }
 }

@@ -76,6 +76,11 @@ impl Config {
         self.plans.get(&Target::new(kind, name))
     }
 
+    /// The longest request body that a service takes.
+    pub fn max_body_of(&self, service: Option<&Service>) -> usize {
+        service.and_then(|service| service.max_body).unwrap_or(self.daemon.max_body).0
+    }
+
     pub fn is_queued_call(&self, step: &Step) -> bool {
         let Action::Call(call) = &step.action else { return false };
         call.mode.or_else(|| Some(self.connectors.get(&call.connector)?.mode)) == Some(CallMode::Queue)

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
 use super::{Action, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
-use crate::expr::Template;
+use crate::expr::{Escape, ExprError, Scope, Template};
 use crate::model::soap::{Fault, FaultCode, Field, Fields, Occurs, QUEUE_ITEM_ID, Source, Version, is_name, status};
-use crate::model::{Message, Name, xml};
+use crate::model::{Name, Request, xml};
 
 /// The operation of a service that takes what no other names.
 pub const ANY_OPERATION: &str = "*";
@@ -36,17 +36,27 @@ impl SoapOperation {
     pub fn path_in(&self, package: &str) -> String {
         self.path.clone().unwrap_or_else(|| format!("/soap/{package}"))
     }
-
-    /// Gives a stored request's `data` the declared types.
-    pub fn type_data(&self, message: &mut Message) -> Result<(), Fault> {
-        let Some(input) = &self.input else { return Ok(()) };
-        let data = Source::of(message).map_err(Fault::client)?.envelope()?.typed(input).map_err(Fault::client)?;
-        message.set_data(data);
-        Ok(())
-    }
 }
 
 impl Service {
+    /// For a request that did not come through the SOAP endpoint just now, such as a stored one: gives it its
+    /// operation and its typed data. It does nothing for another kind of service.
+    pub fn read_soap(&self, request: &mut Request) -> Result<(), String> {
+        let Some(soap) = self.soap.as_ref().filter(|soap| soap.input.is_some() || request.operation.is_none()) else {
+            return Ok(());
+        };
+        let source = Source::of(&request.message).map_err(|cause| cause.to_string())?;
+        let envelope = source.envelope().map_err(|fault| fault.reason)?;
+        let operation = envelope.payload().map_or("", |payload| payload.tag_name().name());
+        if ![ANY_OPERATION, operation].contains(&&*soap.operation) {
+            return Err(format!("the Body's first element is not `{}`", soap.operation));
+        }
+        let data = soap.input.as_ref().map(|input| envelope.typed(input)).transpose().map_err(|bad| bad.to_string())?;
+        request.operation = Some(operation.to_owned());
+        data.into_iter().for_each(|data| request.message.set_data(data));
+        Ok(())
+    }
+
     pub fn forwards(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.action, Action::Forward { .. }))
     }
@@ -63,12 +73,11 @@ impl Service {
             Occurs::Once => Field { occurs: Occurs::Optional, ..field },
             _ => field,
         };
-        let receipt = Field::string(QUEUE_ITEM_ID, Occurs::Once);
-        Fields(match (self.mode, &self.async_when) {
-            (Mode::Async, _) => vec![receipt],
-            (_, Some(_)) => output.chain([receipt]).map(optional).collect(),
-            (_, None) => output.collect(),
-        })
+        match (self.mode, &self.async_when) {
+            (Mode::Async, _) => Fields::receipt(),
+            (_, Some(_)) => Fields(output.chain(Fields::receipt().0).map(optional).collect()),
+            (_, None) => Fields(output.collect()),
+        }
     }
 }
 
@@ -172,6 +181,12 @@ pub struct FaultRow {
     /// Such as `Client` or `Server.Locked`.
     pub code: FaultCode,
     pub reason: Template,
+}
+
+impl FaultRow {
+    pub fn render(&self, scope: &Scope<'_>) -> Result<Fault, ExprError> {
+        Ok(Fault::new(self.code.clone(), self.reason.render("reason", Escape::Text, scope)?))
+    }
 }
 
 impl Checker<'_> {

@@ -79,8 +79,9 @@ impl Controller {
                 path.replace(&format!("{{{name}}}"), "1").replace(&format!("{{*{name}}}"), "1")
             })
         });
+        let soap = plan.service.as_ref().and_then(|service| Some(service.soap.as_ref()?.path_in(&service.package)));
         let mut request =
-            request(config, method, &asked.path.or(example).unwrap_or_default(), &asked.headers, asked.body)?;
+            request(config, method, &asked.path.or(example).or(soap).unwrap_or_default(), &asked.headers, asked.body)?;
         if let Some(route) = route {
             let found =
                 config.routes.find(&request.method, &request.path).ok().filter(|(name, _)| ***name == *asked.service);

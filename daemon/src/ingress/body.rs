@@ -11,11 +11,13 @@ use crate::service::Problem;
 
 const SILENCE: Duration = Duration::from_secs(30);
 
+pub fn too_large(limit: usize) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"))
+}
+
 pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
-    let too_large =
-        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
-    let announced =
-        usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit).ok_or_else(too_large)?;
+    let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit);
+    let announced = announced.ok_or_else(|| too_large(limit))?;
     // A copy, so that a body that waits does not pin the connection's read buffer.
     let mut bytes = Vec::with_capacity(announced);
     while !body.is_end_stream() {
@@ -28,7 +30,7 @@ pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
             Some(Ok(frame)) => {
                 let data = frame.data_ref().map_or(&[][..], |data| data);
                 if bytes.len() + data.len() > limit {
-                    return Err(too_large());
+                    return Err(too_large(limit));
                 }
                 bytes.extend_from_slice(data);
             }

@@ -8,11 +8,12 @@ use tokio::time::Instant;
 use super::prefer;
 use super::rest::{identify, problem_reply, reply_of};
 use super::router::not_allowed;
+use super::soap::Responder;
 use crate::activity::{Engine, Found, Runtime};
 use crate::auth::Peer;
 use crate::model::{Message, Reply};
 use crate::queue::{Action, Audience, Reviser};
-use crate::service::{Problem, stored_answer};
+use crate::service::{Answer, Answered, Problem, stored_answer};
 use crate::store::Phase;
 
 pub async fn serve(engine: &Engine, runtime: &Runtime, peer: &Peer, head: Parts) -> Reply {
@@ -22,7 +23,7 @@ pub async fn serve(engine: &Engine, runtime: &Runtime, peer: &Peer, head: Parts)
     reply
 }
 
-fn no_such_item() -> Problem {
+pub fn no_such_item() -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "there is no such item")
 }
 
@@ -53,13 +54,25 @@ async fn answer(engine: &Engine, runtime: &Runtime, peer: &Peer, mut head: Parts
     if !wants_result {
         return status(&found);
     }
-    let plan = runtime.config.plans.get(&found.stored.item.state.lane.target);
-    let service = plan.and_then(|plan| plan.service.as_deref());
+    let responder = Responder::for_item(&runtime.config, &found);
+    let answered = answer_of(engine, runtime, found).await?;
+    Ok(match responder.filter(|_| matches!(answered.answer, Answer::Result { .. })) {
+        Some(responder) => responder.reply(answered),
+        None => reply_of(answered, false),
+    })
+}
+
+/// What a caller who had waited for the item would have been told.
+pub async fn answer_of(engine: &Engine, runtime: &Runtime, mut found: Found) -> Result<Answered, Problem> {
+    let plan = runtime.config.plans.get(&found.stored.item.state.lane.target).map(|plan| &**plan);
     // A response row may read the request's body.
-    if service.is_some_and(|service| !service.response.is_empty()) {
-        found = engine.find(id, true).await?.ok_or_else(no_such_item)?;
+    if let Some(service) = plan.and_then(|plan| plan.service.as_deref()).filter(|service| !service.response.is_empty())
+    {
+        found = engine.find(&found.stored.item.header.id.to_string(), true).await?.ok_or_else(no_such_item)?;
+        // The work is over, so a request that no longer fits its types is only read without them.
+        _ = service.read_soap(&mut found.content.request);
     }
-    Ok(reply_of(stored_answer(plan.map(|plan| &**plan), found), false))
+    Ok(stored_answer(plan, found))
 }
 
 fn status(found: &Found) -> Result<Reply, Problem> {

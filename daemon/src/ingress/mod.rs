@@ -1,10 +1,12 @@
 //! The protocols that callers speak. Each only translates, to a `Submission` and from an `Answered`.
 
 mod body;
+mod describe;
 mod items;
 mod prefer;
 mod rest;
 mod router;
 mod server;
+mod soap;
 
 pub use server::serve;

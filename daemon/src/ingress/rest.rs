@@ -32,21 +32,30 @@ pub async fn serve(
 ) -> Reply {
     let mut request = Request { params, ..request_of(head, peer) };
     let service = plan.service.as_deref();
-    let limit = service.and_then(|service| service.max_body).unwrap_or(runtime.config.daemon.max_body).0;
-    let mut applied = false;
-    let answered = match receive(runtime, runtime.package_of(plan), peer, &mut request, body, limit).await {
-        Ok(identity) => {
-            let preferences =
-                if plan.can_queue { prefer::take(&mut request.message.headers) } else { Default::default() };
-            applied = preferences.respond_async;
-            let submission =
-                Submission { request, identity, tls: peer.tls, prefer_async: applied, wait: preferences.wait };
-            service::submit(engine, runtime, plan, submission).await
-        }
-        Err(problem) => service::refuse(plan, &request, problem),
-    };
-    applied &= matches!(answered.answer, Answer::Receipt { .. });
-    let mut reply = reply_of(answered, service.is_some_and(|service| service.one_way));
+    let limit = runtime.config.max_body_of(service);
+    let write = |answered| reply_of(answered, service.is_some_and(|service| service.one_way));
+    match receive(runtime, runtime.package_of(plan), peer, &mut request, body, limit).await {
+        Ok(identity) => submit(engine, runtime, plan, peer, request, identity, write).await,
+        Err(problem) => write(service::refuse(plan, &request, problem)),
+    }
+}
+
+/// Submits a request with the preferences in its headers. `write` puts the answer in the protocol's own words.
+pub async fn submit(
+    engine: &Engine,
+    runtime: &Runtime,
+    plan: &Plan,
+    peer: &Peer,
+    mut request: Request,
+    identity: Identity,
+    write: impl FnOnce(Answered) -> Reply,
+) -> Reply {
+    let preferences = if plan.can_queue { prefer::take(&mut request.message.headers) } else { Default::default() };
+    let (prefer_async, wait) = (preferences.respond_async, preferences.wait);
+    let submission = Submission { request, identity, tls: peer.tls, prefer_async, wait };
+    let answered = service::submit(engine, runtime, plan, submission).await;
+    let applied = prefer_async && matches!(answered.answer, Answer::Receipt { .. });
+    let mut reply = write(answered);
     if applied {
         reply.message.headers.insert(header::PREFERENCE_APPLIED, HeaderValue::from_static("respond-async"));
     }

@@ -4,8 +4,8 @@ use http::header::ALLOW;
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
-use super::items;
 use super::rest::{self, Response, respond};
+use super::{describe, items, soap};
 use crate::activity::Engine;
 use crate::auth::Peer;
 use crate::config::NoRoute;
@@ -25,8 +25,15 @@ pub async fn route(engine: &Engine, peer: &Peer, request: http::Request<Incoming
             "health" => Reply::new(StatusCode::OK, Message::typed("application/json", r#"{"status":"alive"}"#)),
             "ready" => readiness(engine),
             _ if own.starts_with("items/") => Box::pin(items::serve(engine, &runtime, peer, head)).await,
-            _ => not_found(),
+            _ => match own.strip_prefix("packages/").and_then(|rest| rest.strip_suffix("/openapi.json")) {
+                Some(package) if reads => describe::openapi(&runtime.config, package, peer, &head),
+                Some(_) => not_allowed(&[Method::GET]),
+                None => not_found(),
+            },
         });
+    }
+    if let Some(endpoint) = runtime.config.soap_endpoints.get(path) {
+        return respond(Box::pin(soap::serve(engine, &runtime, endpoint, peer, head, body)).await);
     }
     match runtime.config.routes.find(&head.method, path) {
         Ok((name, params)) => match runtime.services.get(name) {

@@ -55,6 +55,20 @@ impl Message {
         self.header(CONTENT_TYPE)?.parse().ok()
     }
 
+    /// A parameter of the content type. [`Mime`] refuses the whole type over what SOAP stacks put in other
+    /// parameters, such as an action with no quotes, or quotes inside quotes.
+    pub fn type_parameter(&self, name: &str) -> Option<&str> {
+        let (mut quoted, mut escaped) = (false, false);
+        let pieces = self.header(CONTENT_TYPE)?.split(|c| {
+            quoted ^= c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            c == ';' && !quoted
+        });
+        let mut pairs = pieces.filter_map(|piece| piece.split_once('='));
+        let (_, value) = pairs.find(|(given, _)| given.trim().eq_ignore_ascii_case(name))?;
+        Some(value.trim().trim_matches('"')).filter(|value| !value.is_empty())
+    }
+
     /// The body with its content encoding undone.
     pub fn decoded(&self) -> Result<Cow<'_, [u8]>, Unreadable> {
         let coding = self.header(CONTENT_ENCODING).unwrap_or_default().trim().to_ascii_lowercase();
@@ -75,8 +89,7 @@ impl Message {
 
     /// The body with its content encoding and charset undone.
     pub fn text(&self) -> Result<Cow<'_, str>, Unreadable> {
-        let content_type = self.content_type();
-        let charset = content_type.as_ref().and_then(|mime| mime.get_param(mime::CHARSET)).map(|name| name.as_str());
+        let charset = self.type_parameter("charset");
         match self.decoded()? {
             Cow::Borrowed(bytes) => Self::decode(bytes, charset),
             Cow::Owned(bytes) => Self::decode(&bytes, charset).map(|text| Cow::Owned(text.into_owned())),
@@ -87,7 +100,7 @@ impl Message {
     pub fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, Unreadable> {
         let declared = charset.map(Cow::Borrowed).or_else(|| xml::declared_encoding(bytes).map(Cow::Owned));
         let encoding = declared.map_or(Ok(UTF_8), |label| {
-            Encoding::for_label(label.as_bytes())
+            Encoding::for_label_no_replacement(label.as_bytes())
                 .ok_or_else(|| Unreadable(format!("has the unknown charset {label:?}")))
         })?;
         match encoding.decode(bytes) {
@@ -108,7 +121,7 @@ impl Message {
     }
 
     fn parse(&self) -> Result<Option<Value>, Unreadable> {
-        if soap::multipart_type(self).is_some() {
+        if soap::is_multipart(self) {
             return Ok(soap::data(&soap::Source::of(self)?.text).ok());
         }
         let text = self.text()?;

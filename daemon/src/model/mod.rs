@@ -1,7 +1,7 @@
 //! The plain data that every other module passes around. Nothing here does I/O.
 
-pub mod header;
 mod fill;
+pub mod header;
 mod id;
 mod message;
 mod outcome;

@@ -8,6 +8,7 @@ use raincheck_common::item::Status;
 use crate::activity::Found;
 use crate::config::{Occasion, Plan};
 use crate::expr::{ExprError, Scope};
+use crate::model::soap::Fault;
 use crate::model::{Ending, ItemId, Message, Outcome, Reply, Request};
 use crate::store::{self, Phase};
 
@@ -28,7 +29,7 @@ pub enum Answer {
 }
 
 /// The daemon's own refusal or failure.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     pub status: StatusCode,
     pub text: String,
@@ -105,6 +106,7 @@ pub struct Row {
     pub message: Message,
     /// If not, the row changes only the status and headers of the usual reply.
     pub has_body: bool,
+    pub fault: Option<Fault>,
 }
 
 #[derive(Debug)]
@@ -141,7 +143,9 @@ fn find_row(plan: &Plan, answer: &Answer, scope: Scope<'_>) -> Result<Option<Row
     };
     for row in plan.service.iter().flat_map(|service| &service.response).filter(|row| row.on == occasion) {
         if row.when.as_ref().map_or(Ok(true), |when| when.holds("when", &scope))? {
+            let fault = row.fault.as_ref().map(|fault| fault.render(&scope)).transpose()?;
             return Ok(Some(Row {
+                fault,
                 status: row.status,
                 message: row.content.render(&scope)?,
                 has_body: row.content.body.is_some(),

@@ -19,10 +19,11 @@ pub struct Tried {
     pub summary: String,
 }
 
-pub async fn trial(engine: &Engine, runtime: &Runtime, plan: &Plan, request: Request) -> Result<Tried, Problem> {
+pub async fn trial(engine: &Engine, runtime: &Runtime, plan: &Plan, mut request: Request) -> Result<Tried, Problem> {
     let (Some(service), Some(package)) = (plan.service.as_deref(), runtime.package_of(plan)) else {
         return Err(Problem::new(http::StatusCode::NOT_FOUND, "there is no such service"));
     };
+    service.read_soap(&mut request).map_err(|cause| Problem::new(http::StatusCode::BAD_REQUEST, cause))?;
     let scope = Scope::new(&request, engine.queue.store.mint());
     let admitted = admit(plan, service, &scope, &Digest::default(), false)?;
     let routes = plan.processor.queues.iter().map(|route| ("a queue's when", &route.when));

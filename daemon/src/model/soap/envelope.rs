@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use roxmltree::{Document, Node};
 use serde::{Deserialize, Serialize};
@@ -62,14 +61,10 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn of(message: &'a Message) -> Result<Self, Unreadable> {
-        let Some(content_type) = mtom::content_type(message) else {
+        if !mtom::is_multipart(message) {
             return Ok(Self { text: message.text()?, attachments: Attachments::new() });
-        };
-        let body = match message.decoded()? {
-            Cow::Borrowed(_) => message.body.clone(),
-            Cow::Owned(bytes) => Bytes::from(bytes),
-        };
-        let (root, attachments) = mtom::split(content_type, &body)?;
+        }
+        let (root, attachments) = mtom::split(message)?;
         Ok(Self { text: Cow::Owned(root.text()?.into_owned()), attachments })
     }
 

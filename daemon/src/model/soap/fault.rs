@@ -69,9 +69,9 @@ pub struct Fault {
     pub detail: Option<Value>,
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FaultCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SOAP fault {:.100}: {:.500}", self.code.0, self.reason)
+        f.pad(&self.0)
     }
 }
 
@@ -94,7 +94,7 @@ impl Fault {
             .headers
             .get(CONTENT_TYPE)
             .is_some_and(|label| label.as_bytes().windows(3).any(|letters| letters.eq_ignore_ascii_case(b"xml")));
-        if !labelled && !message.body.trim_ascii_start().starts_with(b"<") && mtom::content_type(message).is_none() {
+        if !labelled && !message.body.trim_ascii_start().starts_with(b"<") && !mtom::is_multipart(message) {
             return None;
         }
         let source = Source::of(message).ok().filter(|source| source.text.contains("Fault"))?;

@@ -6,7 +6,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::Simple;
+use super::{QUEUE_ITEM_ID, Simple};
 
 /// In the order written, which is their order in XML.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +30,13 @@ pub enum Occurs {
     Once,
     Optional,
     Repeated,
+}
+
+impl Fields {
+    /// The response to a request that was queued because it asked to be.
+    pub fn receipt() -> Self {
+        Self(vec![Field::string(QUEUE_ITEM_ID, Occurs::Once)])
+    }
 }
 
 impl Field {

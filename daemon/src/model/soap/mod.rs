@@ -15,7 +15,7 @@ mod tests;
 pub use envelope::{Envelope, Source, Version, data};
 pub use fault::{Fault, FaultCode};
 pub use fields::{Field, Fields, Kind, Occurs, is_name};
-pub(super) use mtom::content_type as multipart_type;
+pub(super) use mtom::is_multipart;
 pub use simple::Simple;
 
 /// The element that carries a receipt, in a response or in a fault's detail.

@@ -1,14 +1,13 @@
 //! The parts of a `multipart/related` message, as MTOM and SOAP with Attachments send it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem;
-use regex::Regex;
 
 use crate::model::{Message, Unreadable};
 
@@ -18,19 +17,23 @@ const MAX_HEADERS: usize = 64;
 /// By `Content-ID`, without its angle brackets.
 pub type Attachments = HashMap<String, Bytes>;
 
-/// The message's content type, if it is `multipart/related`.
-pub fn content_type(message: &Message) -> Option<&str> {
+pub fn is_multipart(message: &Message) -> bool {
     const RELATED: &str = "multipart/related";
     message
         .header(CONTENT_TYPE)
-        .filter(|text| text.get(..RELATED.len()).is_some_and(|s| s.eq_ignore_ascii_case(RELATED)))
+        .and_then(|text| text.get(..RELATED.len()))
+        .is_some_and(|start| start.eq_ignore_ascii_case(RELATED))
 }
 
 /// The root part, and the others.
-pub fn split(content_type: &str, body: &Bytes) -> Result<(Message, Attachments), Unreadable> {
+pub fn split(message: &Message) -> Result<(Message, Attachments), Unreadable> {
+    let body = &match message.decoded()? {
+        Cow::Borrowed(_) => message.body.clone(),
+        Cow::Owned(bytes) => Bytes::from(bytes),
+    };
     let broken = |cause: &str| Unreadable(format!("is not valid multipart/related: {cause}"));
-    let boundary = parameter(content_type, "boundary").ok_or_else(|| broken("its type names no boundary"))?;
-    let start = parameter(content_type, "start").map(unbracketed);
+    let boundary = message.type_parameter("boundary").ok_or_else(|| broken("its type names no boundary"))?;
+    let start = message.type_parameter("start").map(unbracketed);
     let delimiter = format!("--{boundary}");
     let (mut root, mut attachments, mut opened) = (None, Attachments::new(), None);
     let delimiters = memmem::find_iter(body, &delimiter).filter(|at| *at == 0 || body[at - 1] == b'\n');
@@ -50,15 +53,6 @@ pub fn split(content_type: &str, body: &Bytes) -> Result<(Message, Attachments),
         }
     }
     Err(broken(&format!("it has no closing boundary within {MAX_PARTS} parts")))
-}
-
-/// The `mime` crate refuses the escaped quotes that SOAP 1.2 stacks put in `start-info`.
-fn parameter<'a>(content_type: &'a str, name: &str) -> Option<&'a str> {
-    static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#";\s*([^\s=;]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s;]+))"#).expect("the pattern is valid")
-    });
-    let found = PARAMETER.captures_iter(content_type).find(|pair| pair[1].eq_ignore_ascii_case(name))?;
-    Some(found.get(2).or(found.get(3))?.as_str())
 }
 
 fn unbracketed(id: &str) -> &str {
@@ -82,9 +76,6 @@ fn part(bytes: Bytes) -> Option<Message> {
     }
     let content = bytes[read..].strip_suffix(b"\r\n").or(bytes[read..].strip_suffix(b"\n")).unwrap_or_default();
     let mut part = Message::new(headers, bytes.slice_ref(content));
-    if let Some(charset) = part.header(CONTENT_TYPE).and_then(|text| parameter(text, "charset")) {
-        part.headers.insert(CONTENT_TYPE, format!("text/xml; charset={charset}").try_into().ok()?);
-    }
     if part.header("content-transfer-encoding").is_some_and(|coding| coding.eq_ignore_ascii_case("base64")) {
         let letters: Vec<u8> = content.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
         part.body = BASE64_STANDARD.decode(letters).ok()?.into();

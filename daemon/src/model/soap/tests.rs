@@ -10,7 +10,7 @@ fn fields(declared: &str) -> Fields {
 
 fn read(fields: &Fields, message: &Message) -> Result<Value, String> {
     let source = Source::of(message).map_err(|cause| cause.to_string())?;
-    source.envelope().map_err(|fault| fault.to_string())?.typed(fields).map_err(|bad| bad.to_string())
+    source.envelope().map_err(|fault| fault.reason)?.typed(fields).map_err(|bad| bad.to_string())
 }
 
 fn operation(children: &str) -> Message {

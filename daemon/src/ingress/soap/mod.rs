@@ -1,0 +1,137 @@
+//! SOAP endpoints. A request is parsed once, here, for its version, its operation and its typed data.
+
+mod reply;
+mod status;
+
+use http::request::Parts;
+use http::{Method, StatusCode};
+use hyper::body::Incoming;
+use serde_json::Value;
+
+pub use self::reply::Responder;
+use super::{body, describe, rest, router};
+use crate::activity::{Engine, Runtime};
+use crate::auth::Peer;
+use crate::config::{Plan, Service, SoapEndpoint};
+use crate::expr::suggest;
+use crate::model::soap::{self, Envelope, Fault, FaultCode, Source, Version};
+use crate::model::{Reply, Request};
+use crate::service::{self, Problem};
+
+enum Asked<'a> {
+    Service(&'a Plan, Option<Value>),
+    Status(String),
+}
+
+/// What has been learnt of a request so far, which decides how it is answered or refused.
+struct Reading<'a> {
+    runtime: &'a Runtime,
+    endpoint: &'a SoapEndpoint,
+    plan: Option<&'a Plan>,
+    responder: Responder<'a>,
+}
+
+pub async fn serve(
+    engine: &Engine,
+    runtime: &Runtime,
+    endpoint: &SoapEndpoint,
+    peer: &Peer,
+    head: Parts,
+    body: Incoming,
+) -> Reply {
+    let config = &runtime.config;
+    if head.method != Method::POST {
+        let reads = matches!(head.method, Method::GET | Method::HEAD);
+        let document = reads.then(|| describe::wsdl(config, endpoint, peer, &head)).flatten();
+        return document.unwrap_or_else(|| router::not_allowed(&[Method::POST]));
+    }
+    let mut request = rest::request_of(head, peer);
+    let responder = Responder::new(Version::claimed_by(&request.message), &endpoint.namespace);
+    let mut reading = Reading { runtime, endpoint, plan: None, responder };
+    // The operation is in the body, so until that is read only the widest limit can apply.
+    let limit =
+        endpoint.operations.values().map(|(_, service)| config.max_body_of(Some(service))).max().unwrap_or_default();
+    let identity =
+        match rest::receive(runtime, runtime.packages.get(&endpoint.package), peer, &mut request, body, limit).await {
+            Ok(identity) => identity,
+            Err(problem) => return reading.refuse(&request, problem, None),
+        };
+    match reading.read(&request) {
+        Err(fault) => reading.refuse(&request, Problem::new(StatusCode::BAD_REQUEST, &fault.reason), Some(fault)),
+        Ok(Asked::Status(id)) => {
+            match Box::pin(status::look_up(engine, runtime, endpoint, identity.owner, &id)).await {
+                Ok((fields, data)) => reading
+                    .responder
+                    .response(&fields, &data)
+                    .unwrap_or_else(|bad| reading.responder.fault(&Fault::server(bad), None)),
+                Err(problem) => reading.responder.problem(problem, None),
+            }
+        }
+        Ok(Asked::Service(plan, data)) => {
+            let limit = config.max_body_of(plan.service.as_deref());
+            if request.message.body.len() > limit {
+                return reading.refuse(&request, body::too_large(limit), None);
+            }
+            data.into_iter().for_each(|data| request.message.set_data(data));
+            request.operation = Some(reading.responder.operation.clone());
+            rest::submit(engine, runtime, plan, peer, request, identity, |answered| reading.responder.reply(answered))
+                .await
+        }
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn read(&mut self, request: &Request) -> Result<Asked<'a>, Fault> {
+        let source = Source::of(&request.message).map_err(Fault::client)?;
+        let envelope = source.envelope()?;
+        self.responder.version = envelope.version;
+        let element = envelope.payload().map(|payload| payload.tag_name());
+        let operation = element.map_or("", |element| element.name());
+        self.responder.operation = operation.to_owned();
+        if operation == soap::status::OPERATION {
+            let data = envelope.typed(&soap::status::input()).map_err(Fault::client)?;
+            return Ok(Asked::Status(data[soap::status::ITEM_ID].as_str().unwrap_or_default().to_owned()));
+        }
+        let served = self.endpoint.service(operation).and_then(|(name, service)| Some((self.plan_of(name)?, service)));
+        let (plan, service) = served.ok_or_else(|| self.unknown(operation))?;
+        (self.plan, self.responder.service) = (Some(plan), Some(&**service));
+        // A receipt for a backend's operation goes in that operation's namespace.
+        if let Some(namespace) =
+            element.and_then(|element| element.namespace()).filter(|_| service.passes_soap_through())
+        {
+            self.responder.namespace = namespace.to_owned().into();
+        }
+        Ok(Asked::Service(plan, typed_data(service, &envelope)?))
+    }
+
+    fn plan_of(&self, service: &str) -> Option<&'a Plan> {
+        self.runtime.services.get(service).map(|(plan, _)| &**plan)
+    }
+
+    fn unknown(&self, operation: &str) -> Fault {
+        if operation.is_empty() {
+            return Fault::client("the Body is empty; its first element must name the operation");
+        }
+        let operation = format!("{operation:.100}");
+        let known = self.endpoint.operations.keys().map(|name| &**name).chain([soap::status::OPERATION]);
+        Fault::client(format!("there is no operation `{operation}`{}", suggest(&operation, known)))
+    }
+
+    /// With the service's response rows or, until the service is known, those of any service here.
+    fn refuse(&self, request: &Request, problem: Problem, fault: Option<Fault>) -> Reply {
+        let all = self.endpoint.operations.values().filter_map(|(name, _)| self.plan_of(name));
+        let mut plans = self.plan.into_iter().chain(all.filter(|_| self.plan.is_none()));
+        let row = plans.find_map(|plan| service::refuse(plan, request, problem.clone()).row);
+        self.responder.with_row(self.responder.problem(problem, fault), row, None)
+    }
+}
+
+fn typed_data(service: &Service, envelope: &Envelope<'_>) -> Result<Option<Value>, Fault> {
+    let Some(input) = service.soap.as_ref().and_then(|soap| soap.input.as_ref()) else { return Ok(None) };
+    // A backend that is sent the whole envelope answers for its headers itself.
+    if let Some(header) = envelope.mandatory_header().filter(|_| !service.forwards()) {
+        let reason = format!("the header `{header:.100}` must be understood, and this service does not read it");
+        return Err(Fault::new(FaultCode::must_understand(), reason));
+    }
+    envelope.typed(input).map(Some).map_err(Fault::client)
+}

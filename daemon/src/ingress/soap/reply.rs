@@ -1,0 +1,182 @@
+//! From an answer to an envelope.
+
+use std::borrow::Cow;
+
+use http::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderName, StatusCode};
+use raincheck_common::item::Status;
+use serde_json::{Value, json};
+
+use crate::activity::{Found, is_worth_retrying};
+use crate::config::{Config, Service};
+use crate::ingress::rest;
+use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version};
+use crate::model::{ItemId, Message, Reply, header};
+use crate::service::{Answer, Answered, Problem, Row};
+
+/// Refusals that HTTP clients and proxies act on, which keep their status under a fault.
+const KEPT_STATUSES: [u16; 6] = [401, 403, 408, 413, 429, 503];
+
+pub struct Responder<'a> {
+    pub version: Version,
+    pub namespace: Cow<'a, str>,
+    /// Empty until it is known.
+    pub operation: String,
+    pub service: Option<&'a Service>,
+}
+
+impl<'a> Responder<'a> {
+    pub fn new(version: Version, namespace: &'a str) -> Self {
+        Self { version, namespace: namespace.into(), operation: String::new(), service: None }
+    }
+
+    /// For the request that an item holds, if it came by SOAP.
+    pub fn for_item(config: &'a Config, found: &Found) -> Option<Self> {
+        let (request, target) = (&found.content.request, &found.stored.item.state.lane.target);
+        let service = config.plans.get(target)?.service.as_deref()?;
+        let endpoint = config.soap_endpoints.get(&service.soap.as_ref()?.path_in(&service.package))?;
+        let unaddressed = Self::new(Version::claimed_by(&request.message), &endpoint.namespace);
+        Some(Self { operation: request.operation.clone()?, service: Some(service), ..unaddressed })
+    }
+
+    pub fn reply(&self, answered: Answered) -> Reply {
+        let Answered { answer, row, cookie } = answered;
+        let item = if let Answer::Receipt { id, .. } = answer { Some(id) } else { None };
+        let usual = match answer {
+            _ if self.service.is_some_and(|service| service.one_way) => {
+                rest::reply_of(Answered { answer, row: None, cookie: None }, true)
+            }
+            Answer::Result { reply, succeeded } => self.result(reply, succeeded),
+            Answer::Receipt { id, asked_for, .. } => self.receipt(id, asked_for),
+            Answer::Problem(problem) => self.problem(problem, None),
+        };
+        let mut reply = self.with_row(usual, row, item);
+        cookie.into_iter().for_each(|cookie| _ = reply.message.headers.append(SET_COOKIE, cookie));
+        reply
+    }
+
+    pub(super) fn response(&self, fields: &Fields, data: &Value) -> Result<Reply, Mismatch> {
+        let element = fields.element(&format!("{}Response", self.operation), &self.namespace, data)?;
+        Ok(Reply::new(StatusCode::OK, self.version.message(&element)))
+    }
+
+    pub(super) fn fault(&self, fault: &Fault, item: Option<ItemId>) -> Reply {
+        fault.reply(self.version, &self.namespace, item.map(|id| id.to_string()).as_deref())
+    }
+
+    /// `fault` is the one to send, if the problem has one of its own.
+    pub(super) fn problem(&self, problem: Problem, fault: Option<Fault>) -> Reply {
+        let blame = if problem.status.is_client_error() { Fault::client } else { Fault::server };
+        let fault = self.fault(&fault.unwrap_or_else(|| blame(problem.text.clone())), None);
+        in_place_of(&rest::problem_reply(problem), fault)
+    }
+
+    fn receipt(&self, id: ItemId, asked_for: bool) -> Reply {
+        let (fields, data) = (Fields::receipt(), json!({ QUEUE_ITEM_ID: id.to_string() }));
+        let response = asked_for.then(|| self.response(&fields, &data).ok()).flatten();
+        let mut reply = response.unwrap_or_else(|| {
+            let reason = "the request could not be done now; it is stored and will run, so do not send it again";
+            self.fault(&Fault::server(reason), Some(id))
+        });
+        copy_headers(&rest::receipt(id, Status::Scheduled), &mut reply, [LOCATION, header::ITEM]);
+        reply
+    }
+
+    fn result(&self, result: Reply, succeeded: bool) -> Reply {
+        let soap = self.service.and_then(|service| service.soap.as_ref());
+        let untyped = soap.is_some_and(|soap| soap.input.is_none() && soap.output.is_none());
+        if self.service.is_some_and(Service::passes_soap_through) || (untyped && is_envelope(&result.message)) {
+            return result;
+        }
+        if let Some(fault) = Fault::find(&result.message) {
+            return self.fault(&fault, None);
+        }
+        // A result that only a condition has turned down is still the caller's, if it fits.
+        match (succeeded || result.status.is_success()).then(|| self.output(&result.message)) {
+            Some(Ok(response)) => response,
+            Some(Err(fault)) if succeeded => fault,
+            _ => {
+                let text = result.message.text().unwrap_or_default();
+                let reason = format!("the service answered {}: {:.500}", result.status, text.trim());
+                let callers = result.status.is_client_error() && !is_worth_retrying(result.status);
+                let fault = self.fault(&if callers { Fault::client(reason) } else { Fault::server(reason) }, None);
+                // Where the backend checks the credentials, its challenge must reach the caller.
+                if result.status == StatusCode::UNAUTHORIZED { in_place_of(&result, fault) } else { fault }
+            }
+        }
+    }
+
+    /// The response that a result's data fills, or the fault that says why it does not.
+    #[allow(clippy::result_large_err, reason = "both sides are replies")]
+    fn output(&self, result: &Message) -> Result<Reply, Reply> {
+        let filled = match self.service.and_then(|service| service.soap.as_ref()?.output.as_ref()) {
+            Some(fields) => result
+                .data()
+                .map_err(|cause| cause.to_string())
+                .and_then(|data| self.response(fields, data.unwrap_or(&Value::Null)).map_err(|bad| bad.to_string())),
+            None => self.response(&Fields::default(), &Value::Null).map_err(|bad| bad.to_string()),
+        };
+        let unfit = |cause| {
+            Fault::server(format!("the request was carried out, but its result does not fit the output: {cause}"))
+        };
+        filled.map_err(|cause| self.fault(&unfit(cause), None))
+    }
+
+    pub(super) fn with_row(&self, usual: Reply, row: Option<Row>, item: Option<ItemId>) -> Reply {
+        let Some(Row { status, mut message, has_body, fault }) = row else { return usual };
+        let is_json = message.header(CONTENT_TYPE).is_some_and(|label| label.contains("json"));
+        let own = match fault {
+            Some(fault) => Some(in_place_of(&usual, self.fault(&fault, item))),
+            None if !has_body => None,
+            None if is_json => match self.output(&message) {
+                // A caller whose request is stored must have its receipt, not an error.
+                Err(_) if item.is_some() => return usual,
+                Ok(reply) | Err(reply) => Some(reply),
+            },
+            None => Some(in_place_of(&usual, self.enveloped(&message))),
+        };
+        let mut reply = match own {
+            None => usual,
+            Some(mut own) => {
+                message.headers.remove(CONTENT_TYPE);
+                item.iter().for_each(|_| copy_headers(&usual, &mut own, [LOCATION, header::ITEM]));
+                own
+            }
+        };
+        reply.status = status.unwrap_or(reply.status);
+        reply.message.headers.extend(message.headers);
+        reply
+    }
+
+    /// A row's XML, which may be a whole envelope or what goes in the Body.
+    fn enveloped(&self, xml: &Message) -> Reply {
+        let version = Source::of(xml).ok().and_then(|source| Some(source.envelope().ok()?.version));
+        let message = match version {
+            Some(version) => Message::typed(version.content_type(), xml.body.clone()),
+            None => self.version.message(&xml.text().unwrap_or_default()),
+        };
+        Reply::new(
+            if Fault::find(&message).is_some() { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK },
+            message,
+        )
+    }
+}
+
+fn is_envelope(message: &Message) -> bool {
+    Source::of(message).is_ok_and(|source| source.envelope().is_ok())
+}
+
+/// The fault, with the status and headers of a refusal that HTTP itself must show.
+fn in_place_of(refusal: &Reply, mut fault: Reply) -> Reply {
+    if KEPT_STATUSES.contains(&refusal.status.as_u16()) {
+        fault.status = refusal.status;
+        copy_headers(refusal, &mut fault, [WWW_AUTHENTICATE, RETRY_AFTER]);
+    }
+    fault
+}
+
+fn copy_headers(from: &Reply, to: &mut Reply, names: [HeaderName; 2]) {
+    let copies =
+        names.into_iter().filter_map(|name| from.message.headers.get(&name).cloned().map(|value| (name, value)));
+    to.message.headers.extend(copies);
+}
