@@ -33,6 +33,7 @@ mod port;
 mod postgres;
 mod programs;
 mod raw;
+mod soap;
 mod terminal;
 mod wait;
 
@@ -51,6 +52,7 @@ pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
 pub use programs::{Ran, Words, build_programs, in_shell, raincheck, raincheckd, run};
 pub use raw::Raw;
+pub use soap::Soap;
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, block_on, in_parallel, millis, runtime, stays, until, until_equal, until_within};
 

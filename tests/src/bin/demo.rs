@@ -72,6 +72,7 @@ fn tell_story(daemon: &Daemon, bank: &Client) {
     let item = daemon.succeeded(&id);
     println!("The update has {} by itself, at attempt {}.", item.status, item.attempts);
     show("GET /loans/7", daemon.get("/loans/7"));
+    tell_it_over_soap(daemon, bank);
 
     println!("Work that cannot be done is kept for an operator, grouped by cause.");
     for (loan, month) in [(1, 13), (2, 13), (3, 0), (9001, 1), (9002, 1)] {
@@ -81,6 +82,25 @@ fn tell_story(daemon: &Daemon, bank: &Client) {
     println!("    $ raincheck causes");
     daemon.command("causes").ok().stdout.lines().for_each(|line| println!("    {line}"));
     println!();
+}
+
+fn tell_it_over_soap(daemon: &Daemon, bank: &Client) {
+    println!("A branch sends its update of loan 8 over SOAP, and meets a lock too. The fault is its receipt.");
+    bank.request("PUT", "/locks/8").send();
+    let fault = Soap::V11.call(daemon, "UpdateLoan", "<LoanNumber>8</LoanNumber><Status>frozen</Status>");
+    let id = fault.element("QueueItemID");
+    println!("    UpdateLoan  ->  fault {}, QueueItemID {id}", fault.fault().0);
+    let look_up = || {
+        let status = Soap::V11.look_up(daemon, &id).element("ExecutionStatus");
+        println!("    GetExecutionRequest  ->  ExecutionStatus {status}");
+    };
+    println!("This lock outlasts all {} attempts.", daemon.broken(&id).attempts);
+    look_up();
+    println!("The clerk lets go, and an operator requeues it.\n    $ raincheck items requeue {id}");
+    bank.request("DELETE", "/locks/8").send();
+    daemon.command(format!("items requeue {id}")).ok();
+    daemon.succeeded(&id);
+    look_up();
 }
 
 /// About 50 requests a second, with locks, bursts of statements and a few mistakes. It never ends.

@@ -28,6 +28,27 @@ fn an_update_that_meets_a_lock_lands_when_the_lock_goes() {
 }
 
 #[test]
+fn a_soap_update_that_outlasts_its_attempts_lands_when_it_is_requeued() {
+    let bank = bank();
+    let daemon = Daemon::start(bank.behind(include_str!("../../../examples/loans/raincheck.toml")));
+    let update =
+        daemon.request("POST", "/soap/loans").body("text/xml", include_str!("../../../examples/loans/update.xml"));
+    bank.client().request("PUT", "/locks/8").send();
+    let fault = update.send();
+    assert_eq!(fault.fault().0, "Server.Queued");
+    let id = daemon.broken(&fault.element("QueueItemID")).id;
+    let status = Soap::V11.look_up(&daemon, &id);
+    assert!(status.element("ExecutionStatus") == "broken" && status.element("Text").contains("locked by a clerk"));
+
+    bank.client().request("DELETE", "/locks/8").send();
+    daemon.command("items requeue --service update-loan-soap --yes").ok();
+    until_equal(|| Soap::V11.look_up(&daemon, &id).element("ExecutionStatus"), "succeeded");
+    assert_eq!(Soap::V11.look_up(&daemon, &id).element("UpdateLoanResult"), "frozen");
+    assert_eq!(daemon.get("/loans/8").json()["status"], "frozen");
+    assert_eq!(update.send().element("UpdateLoanResponse"), "frozen");
+}
+
+#[test]
 fn notifications_wait_for_a_partner_that_is_down_and_arrive_signed_and_in_order() {
     let (port, config) = (free_port(), include_str!("../../../examples/notifications/raincheck.toml"));
     let daemon = Daemon::new(config.replace(":9000", &format!(":{port}")));
@@ -74,7 +95,7 @@ fn without_a_terminal_the_demo_tells_its_story_and_leaves_nothing_behind() {
     let mut demo = Command::new(env!("CARGO_BIN_EXE_demo"));
     demo.arg("--no-build").env("TMPDIR", scratch.path());
     let story = run(demo, "").ok();
-    for part in ["202", "succeeded", "frozen", "422"] {
+    for part in ["202", "succeeded", "frozen", "422", "QueueItemID", "ExecutionStatus succeeded"] {
         story.says(0, part);
     }
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);

@@ -5,14 +5,15 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agents;
+mod artifacts;
 mod authentication;
 mod bad_input;
 mod calls;
 mod clocks;
 mod cluster;
 mod commands;
-mod console;
 mod connectors;
+mod console;
 mod database;
 mod disk;
 mod duplicates;
@@ -21,6 +22,7 @@ mod examples;
 mod faults;
 mod flow;
 mod forwarding;
+mod init;
 mod ldap;
 mod lifecycle;
 mod mending;
@@ -35,6 +37,9 @@ mod retries;
 mod rig;
 mod roles;
 mod signatures;
+mod soap;
+mod soap_backends;
+mod soap_input;
 mod steps;
 mod store;
 mod terminal;
