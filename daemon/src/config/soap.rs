@@ -9,10 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
-use super::{Action, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
+use super::{Action, Body, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
 use crate::expr::{Escape, ExprError, Scope, Template};
-use crate::model::soap::{Fault, FaultCode, Field, Fields, Occurs, QUEUE_ITEM_ID, Source, Version, is_name, status};
-use crate::model::{Name, Request, xml};
+use crate::model::soap::{
+    Fault, FaultCode, Field, Fields, Occurs, QUEUE_ITEM_ID, Source, Version, is_envelope, is_name, status,
+};
+use crate::model::{Message, Name, Request, xml};
 
 /// The operation of a service that takes what no other names.
 pub const ANY_OPERATION: &str = "*";
@@ -218,6 +220,18 @@ impl Checker<'_> {
         self.require(receipts < 2, "soap.output", "`QueueItemID` is added for you");
         self.soap_path(name, service, soap);
         self.reads_declared_fields(service, soap);
+        for (at, row) in service.response.iter().enumerate() {
+            let Some(Body::Template(body, escape)) = &row.content.body else { continue };
+            let sample = Message::typed("text/xml", body.with_holes_as("x"));
+            let in_envelope = Version::V11.message(&body.with_holes_as("x"));
+            let usable =
+                *escape == Escape::Json || (*escape == Escape::Xml && [sample, in_envelope].iter().any(is_envelope));
+            self.require(
+                usable,
+                &format!("response.{at}.body"),
+                "it must be XML: an envelope, or what goes in its Body",
+            );
+        }
     }
 
     fn soap_path(&mut self, name: &Name, service: &Service, soap: &SoapOperation) {

@@ -106,6 +106,7 @@ fn each_soap_mistake_is_found_at_load() {
         ("steps =", "response = [{ fault = { code = 'a b', reason = '' } }]\nsteps =".into(), "not a fault code"),
         ("forward = \"core\"", "call = 'core', soap = 'urn:a', body = '<a>{{ 1 }}'".into(), "not valid XML"),
         ("forward = \"core\"", "call = 'core', soap = 'urn:a'".into(), "needs a `body`"),
+        ("steps =", "response = [{ body = '{{ request.data.N }}' }]\nsteps =".into(), "it must be XML"),
         ("auth =", "namespace = 'loans'\nauth =".into(), "must be a URI"),
         ("auth =", "wsdl = 'gone.wsdl'\nauth =".into(), ":5: cannot read /etc/raincheck/gone.wsdl"),
         ("[package.", other("package='loans'\nsoap={operation='Op'}"), "clashes with the operation"),

@@ -1,6 +1,7 @@
 //! From an answer to an envelope.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use http::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderName, StatusCode};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use crate::activity::{Found, is_worth_retrying};
 use crate::config::{Config, Service};
 use crate::ingress::rest;
-use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version};
+use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version, is_envelope};
 use crate::model::{ItemId, Message, Reply, header};
 use crate::service::{Answer, Answered, Problem, Row};
 
@@ -92,9 +93,9 @@ impl<'a> Responder<'a> {
             return self.fault(&fault, None);
         }
         // A result that only a condition has turned down is still the caller's, if it fits.
-        match (succeeded || result.status.is_success()).then(|| self.output(&result.message)) {
+        match (succeeded || result.status.is_success()).then(|| self.filled(self.output(), &result.message)) {
             Some(Ok(response)) => response,
-            Some(Err(fault)) if succeeded => fault,
+            Some(Err(fault)) if succeeded => self.fault(&fault, None),
             _ => {
                 let text = result.message.text().unwrap_or_default();
                 let reason = format!("the service answered {}: {:.500}", result.status, text.trim());
@@ -106,39 +107,38 @@ impl<'a> Responder<'a> {
         }
     }
 
-    /// The response that a result's data fills, or the fault that says why it does not.
-    #[allow(clippy::result_large_err, reason = "both sides are replies")]
-    fn output(&self, result: &Message) -> Result<Reply, Reply> {
-        let filled = match self.service.and_then(|service| service.soap.as_ref()?.output.as_ref()) {
-            Some(fields) => result
-                .data()
-                .map_err(|cause| cause.to_string())
-                .and_then(|data| self.response(fields, data.unwrap_or(&Value::Null)).map_err(|bad| bad.to_string())),
-            None => self.response(&Fields::default(), &Value::Null).map_err(|bad| bad.to_string()),
-        };
-        let unfit = |cause| {
-            Fault::server(format!("the request was carried out, but its result does not fit the output: {cause}"))
-        };
-        filled.map_err(|cause| self.fault(&unfit(cause), None))
+    fn output(&self) -> &Fields {
+        static NONE: Fields = Fields(Vec::new());
+        self.service.and_then(|service| service.soap.as_ref()?.output.as_ref()).unwrap_or(&NONE)
     }
 
+    /// The response that a result's data fills, or the fault that says why it does not.
+    fn filled(&self, fields: &Fields, result: &Message) -> Result<Reply, Fault> {
+        let unfit = |cause: &dyn Display| {
+            Fault::server(format!("the request was carried out, but its result does not fit the output: {cause}"))
+        };
+        let data = if fields.0.is_empty() { None } else { result.data().map_err(|cause| unfit(&cause))? };
+        self.response(fields, data.unwrap_or(&Value::Null)).map_err(|bad| unfit(&bad))
+    }
+
+    /// `item` is the request's, if it was queued.
     pub(super) fn with_row(&self, usual: Reply, row: Option<Row>, item: Option<ItemId>) -> Reply {
         let Some(Row { status, mut message, has_body, fault }) = row else { return usual };
-        let is_json = message.header(CONTENT_TYPE).is_some_and(|label| label.contains("json"));
-        let own = match fault {
-            Some(fault) => Some(in_place_of(&usual, self.fault(&fault, item))),
-            None if !has_body => None,
-            None if is_json => match self.output(&message) {
-                // A caller whose request is stored must have its receipt, not an error.
-                Err(_) if item.is_some() => return usual,
-                Ok(reply) | Err(reply) => Some(reply),
-            },
-            None => Some(in_place_of(&usual, self.enveloped(&message))),
+        let is_json = message.header(CONTENT_TYPE).is_some_and(|label| label.to_ascii_lowercase().contains("json"));
+        let own = match (fault, self.service) {
+            (Some(fault), _) => Some(in_place_of(&usual, self.fault(&fault, item))),
+            _ if !has_body => None,
+            _ if !is_json => Some(in_place_of(&usual, self.enveloped(&message))),
+            // Data that does not fit leaves the usual receipt: a caller whose request is stored must not get an error.
+            (_, Some(service)) if item.is_some() => self.filled(&service.soap_response(), &message).ok(),
+            (_, Some(_)) => Some(self.filled(self.output(), &message).unwrap_or_else(|fault| self.fault(&fault, None))),
+            // With no operation, there is no response for the data to fill.
+            (_, None) => None,
         };
+        message.headers.remove(CONTENT_TYPE);
         let mut reply = match own {
             None => usual,
             Some(mut own) => {
-                message.headers.remove(CONTENT_TYPE);
                 item.iter().for_each(|_| copy_headers(&usual, &mut own, [LOCATION, header::ITEM]));
                 own
             }
@@ -160,10 +160,6 @@ impl<'a> Responder<'a> {
             message,
         )
     }
-}
-
-fn is_envelope(message: &Message) -> bool {
-    Source::of(message).is_ok_and(|source| source.envelope().is_ok())
 }
 
 /// The fault, with the status and headers of a refusal that HTTP itself must show.

@@ -123,6 +123,10 @@ fn version_of(root: Node<'_, '_>) -> Result<Version, Fault> {
     part(root, "Body").map(|_| version).ok_or_else(|| Fault::client("the Envelope has no Body"))
 }
 
+pub fn is_envelope(message: &Message) -> bool {
+    Source::of(message).is_ok_and(|source| source.envelope().is_ok())
+}
+
 /// XML as data: the children of an envelope's payload, or of any other root element.
 pub fn data(text: &str) -> Result<Value, Unreadable> {
     let document = xml::parse(text)?;

@@ -12,7 +12,7 @@ mod write;
 #[cfg(test)]
 mod tests;
 
-pub use envelope::{Envelope, Source, Version, data};
+pub use envelope::{Envelope, Source, Version, data, is_envelope};
 pub use fault::{Fault, FaultCode};
 pub use fields::{Field, Fields, Kind, Occurs, is_name};
 pub(super) use mtom::is_multipart;
