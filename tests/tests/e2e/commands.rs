@@ -156,6 +156,7 @@ fn an_action_by_filter_asks_at_a_terminal_and_the_default_is_no() {
         daemon.ask("items delete --queue service --dry-run"),
         json!({ "done": 3, "skipped": 0, "dry_run": true })
     );
+    assert_eq!(daemon.ask("items delete absent --dry-run"), json!({ "done": 0, "skipped": 1, "dry_run": true }));
     for (reply, code, left) in [("\r", 1, 3), ("y\r", 0, 0)] {
         let mut terminal = Terminal::run(daemon.console().args(["items", "delete", "--queue", "service"]), (80, 24));
         terminal.shows("queue service, status broken").shows("Delete 3 items? [y/N]").press(reply);

@@ -79,12 +79,12 @@ fn an_item_is_found_by_text_edited_unmasked_and_requeued() {
     daemon.write("editor", "echo \"$(sed s/n1./mended/ \"$1\")\" > \"$1\"; echo \"$1\" > edited; read -r line\n");
     let mut terminal = Terminal::run(daemon.console().env("EDITOR", "sh editor"), SIZE);
     terminal.shows("LIVE").press("6/n1.\r").shows("text n1.").shows(&ids[1][24..]).press("\r").shows("\"n1.\"");
-    assert!(!terminal.text().contains("\"1234\""));
 
     terminal.press("e");
     until("the editor to have the terminal", || daemon.path("edited").exists() && terminal.is_restored());
-    terminal.press("\r").shows("Save the edited body?").press("y").shows("Requeued 1 item").shows("succeeded");
+    terminal.press("\r").shows("B of JSON").press("y").shows("Requeued 1 item").shows("succeeded");
     assert_eq!(backend.calls()[3].text(), r#"{"note":"mended","pin":"1234"}"#);
+    assert!(!terminal.output().contains("\"1234\""), "only the editor may see it unmasked");
     assert!(!fs::exists(fs::read_to_string(daemon.path("edited")).unwrap().trim()).unwrap());
 }
 

@@ -32,10 +32,9 @@ pub async fn run(client: &Client, act: Act, out: &mut Output) -> anyhow::Result<
         if !out.json && prepared.total > 0 {
             items::list(client, selection, SAMPLE, out).await?;
         }
-        let sentence = format!("Would {} {}", act.action.verb(), words::several(prepared.total, "item"));
-        return Ok(
-            out.say(&json!({ "done": prepared.total, "skipped": prepared.skipped, "dry_run": true }), &sentence)?
-        );
+        let found = prepared.total - prepared.skipped;
+        let sentence = format!("Would {} {}", act.action.verb(), words::several(found, "item"));
+        return Ok(out.say(&json!({ "done": found, "skipped": prepared.skipped, "dry_run": true }), &sentence)?);
     }
     if let Some(conditions) = conditions.filter(|_| prepared.total > 0)
         && !confirm(&format!("Items with {conditions}"), &words::question(act.action, prepared.total))?

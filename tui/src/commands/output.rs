@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::document::{self, Section};
 use crate::json;
 use crate::table::layout::{self, GAP, Slot};
-use crate::table::{Row, Shape, Table};
+use crate::table::{Cell, Heading, Row, Shape, Table};
 
 /// A reader that goes away, as `head` does, is no error: the command still ends with the status that it has earned.
 pub struct Output {
@@ -71,14 +71,17 @@ impl Output {
         let table: Vec<_> = rows.iter().collect();
         let cells: Vec<_> = (0..rows.len()).map(|row| table.cells(row, now)).collect();
         let is_first = slots.is_none();
-        let slots = slots.get_or_insert_with(|| self.lay_out(layout::measure(&table.headings(), &cells)));
+        let slots = slots.get_or_insert_with(|| self.lay_out(&table.headings(), &cells));
         if is_first {
             self.row(slots, |slot| slot.heading.title)?;
         }
         cells.iter().try_for_each(|row| self.row(slots, |slot| &row[slot.column].text))
     }
 
-    fn lay_out(&self, mut slots: Vec<Slot>) -> Vec<Slot> {
+    fn lay_out(&self, headings: &[Heading], cells: &[Vec<Cell>]) -> Vec<Slot> {
+        let mut widths = Vec::new();
+        layout::widen(&mut widths, cells);
+        let mut slots = layout::slots(headings, &widths);
         slots.retain(|slot| !slot.heading.is_picture());
         let Some(width) = self.width else { return slots };
         // A name or an ID is printed to be pasted into the next command.

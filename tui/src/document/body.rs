@@ -1,5 +1,10 @@
 //! A body, shown as what it is. Only the space between tokens is ever changed.
 
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8};
+use mime::Mime;
+use raincheck_common::data::Data;
 use serde::de::IgnoredAny;
 
 use super::{Paragraph, json, xml};
@@ -26,6 +31,19 @@ impl<'a> Syntax<'a> {
             Ok(text) => Self::Text(text),
             Err(_) => Self::Binary,
         }
+    }
+}
+
+/// The body with its charset undone, if it names one and is true to it.
+pub fn in_utf8<'a>(headers: &[(String, Data)], Data(body): &'a Data) -> Cow<'a, [u8]> {
+    let declared = || {
+        let (_, Data(value)) = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"))?;
+        let kind: Mime = std::str::from_utf8(value).ok()?.parse().ok()?;
+        Encoding::for_label(kind.get_param(mime::CHARSET)?.as_str().as_bytes())
+    };
+    match declared().unwrap_or(UTF_8).decode(body) {
+        (Cow::Owned(text), _, false) => text.into_bytes().into(),
+        _ => body.into(),
     }
 }
 
@@ -109,6 +127,13 @@ mod tests {
     #[test]
     fn broken_xml_is_shown_to_its_end() {
         assert_eq!(shown("<a><b>1</b><c x='"), ["<a>", "  <b>1</b>", "<c x='"]);
+    }
+
+    #[test]
+    fn a_charset_is_undone() {
+        for (kind, body) in [("text/plain; charset=\"ISO-8859-1\"", &b"\xe9"[..]), ("text/plain", b"\xff\xfe\xe9\0")] {
+            assert_eq!(shown(in_utf8(&[("Content-Type".into(), kind.as_bytes().into())], &body.into())), ["é"]);
+        }
     }
 
     #[test]

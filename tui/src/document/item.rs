@@ -57,13 +57,15 @@ fn time_line(detail: &Detail) -> Vec<Paragraph> {
         lines.push(finish(Paragraph::new(format!("{:<12}", words::time_of_day(time)), FAINT).hanging()));
     };
     at(item.created_at, &|line| line.and("accepted", PLAIN));
-    let mut last_error = &None;
+    let mut last: Option<&HistoryEntry> = None;
     for entry in &detail.history {
-        let is_repeat = *std::mem::replace(&mut last_error, &entry.error) == entry.error;
+        let before = last.replace(entry);
+        let is_repeat = before.is_some_and(|before| before.error == entry.error);
+        let attempt = |line| attempt(line, entry, before.is_none_or(|before| before.node != entry.node));
         at(entry.started_at, &|line| match &entry.error {
-            Some(_) if is_repeat => attempt(line, entry).and(", same error", FAINT),
-            Some(error) => attempt(line, entry).and(": ", FAINT).and(error, PLAIN),
-            None => attempt(line, entry),
+            Some(_) if is_repeat => attempt(line).and(", same error", FAINT),
+            Some(error) => attempt(line).and(": ", FAINT).and(error, PLAIN),
+            None => attempt(line),
         });
     }
     if let Some(due) = item.next_attempt_at {
@@ -75,14 +77,15 @@ fn time_line(detail: &Detail) -> Vec<Paragraph> {
     lines
 }
 
-fn attempt(line: Paragraph, entry: &HistoryEntry) -> Paragraph {
+fn attempt(line: Paragraph, entry: &HistoryEntry, names_node: bool) -> Paragraph {
+    let node = if names_node { format!(" on {}", entry.node) } else { String::new() };
     let tone = style::of_verdict(entry.verdict);
     match entry.verdict {
         Verdict::Edited => line.and("body edited", tone),
         verdict => line
             .and(format!("#{} ", entry.attempt), PLAIN)
             .and(verdict.to_string(), tone)
-            .and(format!(" after {} on {}", words::span(entry.duration_ms as f64 / 1000.0), entry.node), FAINT),
+            .and(format!(" after {}{node}", words::span(entry.duration_ms as f64 / 1000.0)), FAINT),
     }
 }
 
@@ -107,5 +110,10 @@ fn message(first: Paragraph, headers: &[(String, Data)], content: &Data) -> Vec<
         Paragraph::new(format!("{name}: "), FAINT).hanging().and(String::from_utf8_lossy(&value.0), PLAIN)
     };
     let gap = (!content.0.is_empty()).then(Paragraph::default);
-    [first].into_iter().chain(headers.iter().map(header)).chain(gap).chain(body::paragraphs(&content.0)).collect()
+    [first]
+        .into_iter()
+        .chain(headers.iter().map(header))
+        .chain(gap)
+        .chain(body::paragraphs(&body::in_utf8(headers, content)))
+        .collect()
 }

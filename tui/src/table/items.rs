@@ -17,9 +17,10 @@ impl Row for Item {
         column("KEY", Word, 6, |i, _| Cell::maybe(i.key.as_ref())),
         column("TRIES", Number, 3, |i, _| Cell::count(i.attempts.into())),
         column("ACCEPTED", Number, 2, |i, now| Cell::relative(Some(i.created_at), now)),
-        column("NEXT", Number, 4, |i, now| match i.blocked_by {
-            Some(_) => Cell::text("blocked").styled(CAUTION),
-            None => Cell::relative(i.next_attempt_at, now),
+        column("NEXT", Number, 4, |i, now| match (&i.blocked_by, i.next_attempt_at) {
+            (Some(_), _) => Cell::text("blocked").styled(CAUTION),
+            (_, Some(due)) if due <= now => Cell::text("due"),
+            (_, due) => Cell::relative(due, now),
         }),
         column("ERROR", Prose, 1, |i, _| Cell::maybe(i.error.as_ref())),
     ];

@@ -50,13 +50,22 @@ impl Slot {
     }
 }
 
-/// Every column, at the width that shows all of these rows.
-pub fn measure(headings: &[Heading], rows: &[Vec<Cell>]) -> Vec<Slot> {
+/// Raises each column's width to that of its widest cell in these rows.
+pub fn widen(widths: &mut Vec<usize>, rows: &[Vec<Cell>]) {
+    for row in rows {
+        widths.resize(row.len(), 0);
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = visible(&cell.text).width().max(cell.series.len()).max(*width);
+        }
+    }
+}
+
+/// Every column, wide enough for its title and its cells.
+pub fn slots(headings: &[Heading], widths: &[usize]) -> Vec<Slot> {
     let slot = |(column, &heading): (usize, &Heading)| {
-        let widths = rows.iter().map(|row| visible(&row[column].text).width());
         let whole = match heading.shape {
             Shape::History => HISTORY_POINTS,
-            _ => widths.fold(heading.title.width(), usize::max),
+            _ => heading.title.width().max(widths.get(column).copied().unwrap_or(0)),
         };
         let least = match heading.shape {
             Shape::Prose if heading.rank == 0 => LEAST_MAIN_PROSE,
@@ -108,7 +117,9 @@ mod tests {
         let headings =
             [heading("ID", Shape::Id, 0), heading("TRIES", Shape::Number, 2), heading("WHY", Shape::Prose, 1)];
         let row = ["0123456789abcdef", "3", "the backend said no, and at length"].map(Cell::text).to_vec();
-        let slots = squeeze(measure(&headings, std::slice::from_ref(&row)), room);
+        let mut widths = Vec::new();
+        widen(&mut widths, std::slice::from_ref(&row));
+        let slots = squeeze(slots(&headings, &widths), room);
         slots.iter().map(|slot| slot.fill(&row[slot.column].text, "…")).collect::<Vec<_>>().join("  ")
     }
 

@@ -5,13 +5,16 @@ use raincheck_common::item::Status;
 use raincheck_common::overview::AgentState;
 use raincheck_common::select::{Filter, Selection};
 
-use super::page::items_of;
+use super::page::{items_behind, items_of};
 use super::prompt::Purpose;
 use super::{Dialog, Pane, Place, State};
 use crate::console::keys::Verb;
 use crate::console::message::{Order, Task};
 use crate::job;
 use crate::table::Row;
+
+/// Each cause is a job of its own, and the daemon keeps only so many that have not started.
+const MOST_CAUSES: usize = 32;
 
 impl State {
     pub(super) fn act(&mut self, verb: Verb, pane: Pane) {
@@ -43,6 +46,12 @@ impl State {
         if selections.is_empty() {
             return self.say(format!("There is nothing here to {}", action.verb()));
         }
+        if selections.len() > MOST_CAUSES {
+            return self.complain(format!(
+                "Mark no more than {MOST_CAUSES} causes, or use a filter with `:items {}`",
+                action.verb()
+            ));
+        }
         let order = Order { action, selections: selections.into_iter().map(job::as_taken).collect() };
         self.run(Task::Prepare(order.clone()));
         self.dialog = Some(Dialog::Items { order, count: None });
@@ -64,13 +73,7 @@ impl State {
             Pane::Queues => id.iter().map(|queue| broken_in(queue).into()).collect(),
             Pane::Warnings => {
                 let warning = page.selected(pane, overview, &overview.warnings);
-                let filter = warning.and_then(|warning| {
-                    Some(Filter {
-                        exact_cause: warning.cause.clone(),
-                        ..broken_in(warning.target.strip_prefix("queue ")?)
-                    })
-                });
-                filter.into_iter().map(Selection::from).collect()
+                warning.and_then(items_behind).into_iter().map(Selection::from).collect()
             }
             Pane::Causes => {
                 let is_taken =

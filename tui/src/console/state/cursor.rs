@@ -1,6 +1,6 @@
 //! The selected row of a table, and the part of it that is in view.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use crate::console::keys::Motion;
@@ -13,6 +13,8 @@ pub struct Cursor {
     pub index: usize,
     pub sort: Option<Sort>,
     pub window: Window,
+    /// The widest that each column has been, so that columns do not jump about as values come and go.
+    pub widths: RefCell<Vec<usize>>,
 }
 
 impl Cursor {

@@ -1,12 +1,11 @@
 //! The keys that only look: moving, opening, sorting, marking and copying.
 
 use clap::ValueEnum;
-use raincheck_common::item::Status;
-use raincheck_common::overview::{PoolKind, Warning, WarningCode};
+use raincheck_common::overview::{PoolKind, Warning};
 use raincheck_common::select::Filter;
 use raincheck_common::text::visible;
 
-use super::page::items_of;
+use super::page::{items_behind, items_of};
 use super::prompt::Purpose;
 use super::{Page, Pane, Place, State, sheets};
 use crate::cli::Screen;
@@ -218,19 +217,19 @@ impl State {
 /// Where a warning's cause can be seen and mended.
 fn source_of(warning: &Warning) -> Page {
     let (kind, name) = warning.target.split_once(' ').unwrap_or((&warning.target, ""));
-    if let Some(cause) = &warning.cause {
-        let status = if warning.code == WarningCode::ItemsBreaking { Status::Broken } else { Status::Scheduled };
-        return Page::of(Screen::Broken).pointing_at(Pane::Causes, Some(id_of(&[name, &status.to_string(), cause])));
+    if let Some(Filter { status: Some(status), exact_cause, .. }) = items_behind(warning) {
+        let status = status.to_string();
+        let id = id_of(&[name, &status].into_iter().chain(exact_cause.as_deref()).collect::<Vec<_>>());
+        return Page::of(Screen::Broken).pointing_at(Pane::Causes, Some(id));
     }
-    let (screen, pane) = match (kind, warning.code) {
-        (_, WarningCode::ItemsBreaking | WarningCode::KeyBlocked) => (Screen::Broken, Pane::Causes),
-        ("queue", _) => (Screen::Queues, Pane::Queues),
-        ("package", _) => (Screen::Pools, Pane::Pools),
-        ("requestor", _) => (Screen::Pools, Pane::Requestors),
-        ("agent", _) => (Screen::Agents, Pane::Agents),
-        ("listener", _) => (Screen::Agents, Pane::Listeners),
-        ("service", _) => (Screen::Services, Pane::Services),
-        ("connector", _) => (Screen::Services, Pane::Connectors),
+    let (screen, pane) = match kind {
+        "queue" => (Screen::Queues, Pane::Queues),
+        "package" => (Screen::Pools, Pane::Pools),
+        "requestor" => (Screen::Pools, Pane::Requestors),
+        "agent" => (Screen::Agents, Pane::Agents),
+        "listener" => (Screen::Agents, Pane::Listeners),
+        "service" => (Screen::Services, Pane::Services),
+        "connector" => (Screen::Services, Pane::Connectors),
         _ => (Screen::Audit, Pane::Nodes),
     };
     Page::of(screen).pointing_at(pane, Some(name.to_owned()))

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use raincheck_common::change::AuditEntry;
-use raincheck_common::item::Cause;
-use raincheck_common::overview::{Endpoints, Overview, PoolKind, Requestor};
+use raincheck_common::item::{Cause, Status};
+use raincheck_common::overview::{Endpoints, Overview, PoolKind, Requestor, Warning, WarningCode};
 use raincheck_common::select::Filter;
 
 use super::Cursor;
@@ -75,7 +75,7 @@ pub struct Page {
 
 impl Page {
     pub fn of(screen: Screen) -> Self {
-        Self::at(Place::Screen(screen))
+        Self { focused: (screen == Screen::Audit).then_some(Pane::Audit), ..Self::at(Place::Screen(screen)) }
     }
 
     pub fn at(place: Place) -> Self {
@@ -149,7 +149,7 @@ impl Page {
                 let shown = overview
                     .pools
                     .iter()
-                    .filter(|pool| !is_overview || pool.kind == PoolKind::Service || pool.active > 0);
+                    .filter(|pool| !is_overview || pool.kind == PoolKind::Service || pool.served > 0);
                 self.arranged(pane, overview, shown)
             }
             Pane::Requestors => self.arranged(
@@ -270,4 +270,16 @@ pub fn items_of(cause: &Cause) -> Filter {
         exact_cause: Some(cause.cause.clone()),
         ..Filter::default()
     }
+}
+
+/// The items that a warning is about, if it is about some: the broken ones, or else those being retried.
+pub fn items_behind(warning: &Warning) -> Option<Filter> {
+    let is_broken = matches!(warning.code, WarningCode::ItemsBreaking | WarningCode::KeyBlocked);
+    let queue = warning.target.strip_prefix("queue ").filter(|_| is_broken || warning.cause.is_some())?;
+    Some(Filter {
+        queue: Some(queue.into()),
+        status: Some(if is_broken { Status::Broken } else { Status::Scheduled }),
+        exact_cause: warning.cause.clone(),
+        ..Filter::default()
+    })
 }

@@ -3,12 +3,13 @@
 use raincheck_common::api::Role;
 use raincheck_common::change::{Change, ItemAction};
 use raincheck_common::data::Data;
-use raincheck_common::item::Status;
+use raincheck_common::item::{Cause, Status};
+use raincheck_common::overview::WarningCode;
 use raincheck_common::select::{Filter, Selection};
 
 use super::Scene;
 use super::incident::{self, OUTAGE};
-use crate::console::message::{Event, Order, Task};
+use crate::console::message::{Event, Order, Query, Reply, Task};
 
 const REQUEUE: ItemAction = ItemAction::Requeue { rate: None, force: false };
 
@@ -31,6 +32,15 @@ fn a_cause_is_requeued_in_three_keys() {
 #[test]
 fn a_warning_with_a_cause_can_be_requeued_where_it_stands() {
     assert_eq!(Scene::new().press("jjR").tasks(), prepare(REQUEUE, outage()));
+    assert_eq!(Scene::new().press("R").shows("nothing here to requeue").tasks(), []);
+}
+
+#[test]
+fn a_warning_of_retries_stands_for_the_retrying_items_and_not_the_broken() {
+    let mut overview = incident::overview();
+    overview.warnings[2].code = WarningCode::ItemsRetrying;
+    let mut scene = Scene::of(overview, Role::Administrator, false);
+    scene.press("jjR").count(31_904).shows("Status      scheduled").press("n\n").selects("31,904  retrying");
 }
 
 #[test]
@@ -70,6 +80,17 @@ fn marks_choose_the_targets() {
     assert_eq!(Scene::new().press("4\nAR").tasks(), prepare(REQUEUE, outage()));
     let tasks = Scene::new().press("4  R").count(100).shows("Requeue 200 items?").press("y").hides("marked").tasks();
     assert_eq!(tasks, [Task::Start { jobs: vec![7, 8], action: REQUEUE }]);
+}
+
+#[test]
+fn too_many_causes_at_once_are_refused() {
+    let cause = |number| Cause { cause: format!("cause {number}"), ..incident::causes().remove(0) };
+    let many = Reply::Causes((0..33).map(cause).collect());
+    let mut scene = Scene::new();
+    assert_eq!(
+        scene.press("4").send(Event::Answer(Query::Causes, Ok(many))).press("AR").shows("no more than 32").tasks(),
+        []
+    );
 }
 
 #[test]
@@ -130,6 +151,12 @@ fn a_lost_daemon_takes_its_question_with_it_and_nothing_is_sent() {
     scene.press("yRy").hides("187 items");
     let welcome = scene.state.welcome.clone();
     assert_eq!(scene.send(Event::Connected(welcome)).shows("LIVE").tasks(), []);
+}
+
+#[test]
+fn an_edit_that_breaks_the_json_is_pointed_out() {
+    let body = Ok(Some(Data(b"{\"total\":".into())));
+    Scene::new().send(Event::Edited { id: incident::item(3).id, body }).shows("not valid JSON");
 }
 
 #[test]

@@ -22,6 +22,13 @@ fn the_selection_stays_on_its_row_when_rows_move() {
 }
 
 #[test]
+fn a_column_stays_when_its_last_value_goes() {
+    let mut overview = incident::overview();
+    overview.queues[0].drain_seconds = None;
+    Scene { size: (160, 50), ..Scene::new() }.press("3").send(Event::Overview(overview.into())).shows("DRAINS IN");
+}
+
+#[test]
 fn tables_filter_and_sort() {
     let mut scene = Scene::new();
     scene.press("3/paused").selects("reports").hides("invoices").press("\n⎋").shows("invoices");
@@ -55,6 +62,12 @@ fn held_rows_are_updated_in_place_and_deleted_ones_go() {
 fn older_items_are_fetched_as_the_cursor_nears_them() {
     let mut scene = Scene::new();
     scene.press("6").shows("of 200+").press("G").shows("of 400+").press("GG").selects("00000").shows("of 500 ");
+}
+
+#[test]
+fn a_long_item_scrolls_under_its_id() {
+    let title = format!("─ Item {} ─", incident::item(499).id);
+    Scene::new().press("6\n").hides("</error>").press("G").shows("</error>").shows(&title).press("k").hides("</error>");
 }
 
 #[test]

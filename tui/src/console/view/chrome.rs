@@ -30,6 +30,9 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
         None => Span::styled("LIVE", GOOD.bold()),
     };
     let mut right = vec![link, Span::styled(format!(" {}", words::time_of_day(overview.at)), FAINT)];
+    if width(&right) > area.width.into() {
+        right.pop();
+    }
     let mut left = vec![safe(&overview.node, STRONG)];
     let tally = |level| {
         let count = overview.warnings.iter().filter(|warning| warning.level == level).count();

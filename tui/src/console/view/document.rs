@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
-use ratatui::widgets::Widget;
+use ratatui::widgets::{Clear, Widget};
 
 use super::paint::{self, inset, safe, take_left, take_top};
 use super::table::GUTTER;
@@ -68,7 +68,12 @@ pub fn whole(buffer: &mut Buffer, mut area: Rect, id: &str, state: &State) {
         paint_rows(buffer, *area, &rows[shown.start.min(rows.len().saturating_sub(height))..]);
     }
     if let Some(position) = paint::position(&shown, longest) {
-        let note = Line::from(safe(&format!(" lines {position} ─"), FAINT));
-        note.right_aligned().render(inset(take_top(&mut area, 1), 1), buffer);
+        // This takes the place of the top row, which is a title until it has scrolled away.
+        let top = take_top(&mut area, 1);
+        if shown.start > 0 {
+            Clear.render(top, buffer);
+            paint::rule(buffer, top, &format!("Item {id}"), "", false);
+        }
+        Line::from(safe(&format!(" lines {position} ─"), FAINT)).right_aligned().render(inset(top, 1), buffer);
     }
 }

@@ -6,11 +6,12 @@ use ratatui::style::Style;
 
 use crate::console::message::Order;
 use crate::console::state::{Dialog, State};
-use crate::document::{Paragraph, body};
+use crate::document::Paragraph;
+use crate::document::body::Syntax;
 use crate::style::{self, ACCENT, BAD, CAUTION, FAINT, PLAIN};
 use crate::words;
 
-/// How many IDs or causes a question lists, and how many lines of an edited body.
+/// How many IDs or causes a question lists.
 const MOST_NAMED: usize = 8;
 
 pub struct Wording {
@@ -32,14 +33,26 @@ pub fn wording(dialog: &Dialog, state: &State) -> Wording {
             (format!("{question}?"), plain(effect), CAUTION)
         }
         Dialog::StopJob(id) => (format!("Stop action {id}?"), plain("What it has done so far stays done."), CAUTION),
-        Dialog::Edited { id, body } => {
-            let mut lines = at_most(body::paragraphs(&body.0), "lines");
-            lines.splice(0..0, [Paragraph::labelled("Item").and(id, PLAIN), Paragraph::default()]);
-            lines.extend([Paragraph::default(), Paragraph::new("The old body stays in the item's history.", FAINT)]);
-            ("Save the edited body?".into(), lines, ACCENT)
-        }
+        Dialog::Edited { id, body } => ("Save the edited body?".into(), of_edit(id, &body.0), ACCENT),
     };
     Wording { title, paragraphs, tone }
+}
+
+/// The body is not masked, so it is described and not shown.
+fn of_edit(id: &str, body: &[u8]) -> Vec<Paragraph> {
+    let (kind, tone) = match Syntax::of(body) {
+        Syntax::Json(_) => ("JSON", PLAIN),
+        Syntax::Xml(_) => ("XML", PLAIN),
+        Syntax::Text(text) if text.trim_start().starts_with(['{', '[']) => ("text that is not valid JSON", BAD),
+        Syntax::Text(_) => ("text", PLAIN),
+        Syntax::Binary => ("binary data", PLAIN),
+    };
+    vec![
+        Paragraph::labelled("Item").and(id, PLAIN),
+        Paragraph::labelled("New body").and(format!("{} of {kind}", words::size(body.len() as u64)), tone),
+        Paragraph::default(),
+        Paragraph::new("The old body stays in the item's history.", FAINT),
+    ]
 }
 
 fn at_most(mut lines: Vec<Paragraph>, what: &str) -> Vec<Paragraph> {

@@ -25,7 +25,8 @@ pub fn draw(buffer: &mut Buffer, mut area: Rect, pane: Pane, is_focused: bool, s
     let shown = cursor.window.show(table.count(), area.height.into(), Some(cursor.index..cursor.index + 1));
     let rows: Vec<_> = shown.clone().map(|row| table.cells(row, state.overview.at)).collect();
     let room = usize::from(area.width).saturating_sub(GUTTER + 1);
-    let slots = lay_out(table.headings(), &rows, cursor.sort, state.overview.nodes.len(), room);
+    layout::widen(&mut cursor.widths.borrow_mut(), &rows);
+    let slots = lay_out(table.headings(), &cursor.widths.borrow(), cursor.sort, state.overview.nodes.len(), room);
     headings(&slots, cursor.sort).render(heading_area, buffer);
     for ((index, cells), area) in shown.clone().zip(&rows).zip(area.rows()) {
         let is_marked = page.all_marked || page.marks.contains(&table.id(index));
@@ -34,15 +35,14 @@ pub fn draw(buffer: &mut Buffer, mut area: Rect, pane: Pane, is_focused: bool, s
     shown
 }
 
-/// Leaves out a column that tells nothing: one that is empty, or that names the only node.
-fn lay_out(mut headings: Vec<Heading>, rows: &[Vec<Cell>], sort: Option<Sort>, nodes: usize, room: usize) -> Vec<Slot> {
+/// Leaves out a column that tells nothing: one that has always been empty, or that names the only node.
+fn lay_out(mut headings: Vec<Heading>, widths: &[usize], sort: Option<Sort>, nodes: usize, room: usize) -> Vec<Slot> {
     if let Some(sort) = sort {
         headings[sort.column].rank = 0;
     }
-    let mut slots = layout::measure(&headings, rows);
+    let mut slots = layout::slots(&headings, widths);
     slots.retain(|slot| {
-        let is_filled =
-            rows.iter().map(|row| &row[slot.column]).any(|cell| !cell.text.is_empty() || !cell.series.is_empty());
+        let is_filled = widths.get(slot.column).is_some_and(|&width| width > 0);
         sort.is_some_and(|sort| sort.column == slot.column)
             || (is_filled && (nodes > 1 || slot.heading.title != "NODE"))
     });
