@@ -3,6 +3,7 @@ import java.math.BigDecimal;
 import java.util.Arrays;
 import java.util.List;
 import javax.xml.ws.BindingProvider;
+import javax.xml.ws.Holder;
 import javax.xml.ws.soap.MTOMFeature;
 import javax.xml.ws.soap.SOAPFaultException;
 
@@ -44,20 +45,17 @@ public class JaxWsCaller {
             assert List.of("Client", "Sender").contains(refused.getFault().getFaultCodeAsQName().getLocalPart());
         }
 
-        OrderStatement order = new OrderStatement();
-        order.setMonth(3);
-        assert resultOf(desk, desk.orderStatement(order).getQueueItemID()).getOrderStatementResult().getMonth() == 3;
-        Note note = new Note();
-        note.setText("hello");
-        desk.note(note);
+        assert resultOf(desk, desk.orderStatement(3)).getOrderStatementResult().getMonth() == 3;
+        desk.note("hello");
     }
 
     static GetExecutionRequestResponse.Result resultOf(LoanDeskPortType desk, String item) throws Exception {
-        GetExecutionRequest request = new GetExecutionRequest();
-        request.setItemID(item);
-        while (!desk.getExecutionRequest(request).getExecutionStatus().equals("succeeded")) {
+        Holder<String> status = new Holder<>();
+        Holder<GetExecutionRequestResponse.Result> result = new Holder<>();
+        while (!"succeeded".equals(status.value)) {
             Thread.sleep(20);
+            desk.getExecutionRequest(item, status, new Holder<>(), new Holder<>(), result);
         }
-        return desk.getExecutionRequest(request).getResult();
+        return result.value;
     }
 }

@@ -50,7 +50,7 @@ pub use nix::sys::signal::Signal;
 pub use outside::{Server, in_venv};
 pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
-pub use programs::{Ran, Words, build_programs, in_shell, raincheck, raincheckd, run};
+pub use programs::{Ran, Words, build_programs, in_shell, raincheck, raincheckd, run, run_within};
 pub use raw::Raw;
 pub use soap::Soap;
 pub use terminal::Terminal;

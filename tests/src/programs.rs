@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -121,14 +122,18 @@ impl Ran {
 
 /// Runs a command with this on its standard input, and kills it if it outlasts the rig's patience.
 #[track_caller]
-pub fn run(mut command: Command, input: impl AsRef<[u8]>) -> Ran {
+pub fn run(command: Command, input: impl AsRef<[u8]>) -> Ran {
+    run_within(PATIENCE * 2, command, input)
+}
+
+#[track_caller]
+pub fn run_within(limit: Duration, mut command: Command, input: impl AsRef<[u8]>) -> Ran {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_ref()).and_then(|()| std::io::Seek::rewind(&mut stdin)).unwrap();
     command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
     let shown = format!("{command:?}");
     let mut command = tokio::process::Command::from(command);
-    let output = match block_on(async { tokio::time::timeout(PATIENCE * 2, command.kill_on_drop(true).output()).await })
-    {
+    let output = match block_on(async { tokio::time::timeout(limit, command.kill_on_drop(true).output()).await }) {
         Ok(Ok(output)) => output,
         Ok(Err(cause)) => panic!("cannot run {shown}: {cause}"),
         Err(_) => panic!("{shown} did not end"),

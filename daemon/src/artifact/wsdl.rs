@@ -2,11 +2,15 @@
 
 use super::type_name;
 use crate::config::{ANY_OPERATION, Config, Mode, SoapEndpoint};
-use crate::model::soap::{Fields, Kind, Occurs, status};
+use crate::model::soap::{Field, Fields, Kind, Occurs, status};
 use crate::model::{TargetKind, fill, xml};
 
 /// Whatever the backend takes and gives.
 const ANYTHING: &str = r#"<xs:any processContents="lax" minOccurs="0" maxOccurs="unbounded"/>"#;
+
+/// Has JAX-WS pass the request and the response whole. Other tools ignore it.
+const WHOLE: &str =
+    r#"<bindings xmlns="http://java.sun.com/xml/ns/jaxws"><enableWrapperStyle>false</enableWrapperStyle></bindings>"#;
 
 struct Operation<'a> {
     name: &'a str,
@@ -70,7 +74,20 @@ impl Operation<'_> {
         let messages = ["input", "output"].into_iter().zip(&self.elements);
         let messages = messages.map(|(way, (name, _))| format!("<{way} message=\"tns:{name}\"/>"));
         let fault = self.queues.then(|| r#"<fault name="Queued" message="tns:QueuedRequestFault"/>"#.to_owned());
-        nested("operation", &format!("name=\"{}\"", self.name), messages.chain(fault).collect())
+        let whole = self.reuses_a_name().then(|| WHOLE.to_owned());
+        nested(
+            "operation",
+            &format!("name=\"{}\"", self.name),
+            whole.into_iter().chain(messages).chain(fault).collect(),
+        )
+    }
+
+    /// JAX-WS makes each field a parameter, and fails on an input and an output of one name but not of one class.
+    fn reuses_a_name(&self) -> bool {
+        let [(_, Some(input)), (_, Some(output))] = &self.elements[..] else { return false };
+        let clash =
+            |a: &Field, b: &Field| a.name.eq_ignore_ascii_case(&b.name) && (a != b || matches!(a.kind, Kind::Table(_)));
+        input.0.iter().any(|a| output.0.iter().any(|b| clash(a, b)))
     }
 
     fn in_binding(&self, soap: &str) -> Vec<String> {

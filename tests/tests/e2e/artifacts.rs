@@ -32,7 +32,7 @@ fn export(daemon: &Daemon, words: &str) -> Command {
 #[track_caller]
 fn tool(daemon: &Daemon, mut command: Command, words: impl Words) -> Ran {
     command.args(words.words()).current_dir(daemon.folder());
-    run(command, "").ok()
+    run_within(PATIENCE * 10, command, "").ok()
 }
 
 #[test]
@@ -75,25 +75,15 @@ fn the_java_client_calls_every_kind_of_service() {
 #[ignore = "needs a JDK and JAX-WS"]
 fn a_jax_ws_client_works_from_the_wsdl() {
     let backend = Backend::start();
-    let daemon = desk(&backend).file("bare.xml", "<bindings xmlns='http://java.sun.com/xml/ns/jaxws'><enableWrapperStyle>false</enableWrapperStyle></bindings>").started();
-    tool(
-        &daemon,
-        Command::new("wsimport"),
-        format!("-extension -Xnocompile -b bare.xml -p desk {}/soap/loan-desk?wsdl", daemon.url()),
-    );
-    tool(
-        &daemon,
-        Command::new("javac"),
-        [
-            "-cp",
-            &format!("{JAX_WS}:."),
-            "-d",
-            ".",
-            "desk/package-info.java",
-            "desk/ObjectFactory.java",
-            client("JaxWsCaller.java").to_str().unwrap(),
-        ],
-    );
+    let daemon = desk(&backend).started();
+    // It must work with no options; `-extension` adds the SOAP 1.2 port.
+    for options in ["", "-extension"] {
+        let wsdl = format!("{}/soap/loan-desk?wsdl", daemon.url());
+        tool(&daemon, Command::new("wsimport"), format!("{options} -Xnocompile -p desk {wsdl}"));
+    }
+    daemon.write("JaxWsCaller.java", include_str!("../../clients/JaxWsCaller.java"));
+    let sources = "desk/package-info.java desk/ObjectFactory.java JaxWsCaller.java";
+    tool(&daemon, Command::new("javac"), format!("-cp {JAX_WS}:. {sources}"));
     tool(&daemon, Command::new("java"), format!("-ea -cp {JAX_WS}:. JaxWsCaller"));
     assert_eq!(backend.calls().iter().filter(|call| call.json() == json!({ "Text": "hello" })).count(), 4);
 }
