@@ -72,7 +72,9 @@ pub fn request_of(head: Parts, peer: &Peer) -> Request {
         hops.extend([earlier.as_bytes(), b", "].concat());
     }
     hops.extend(peer.address.to_string().as_bytes());
-    headers.extend(HeaderValue::from_bytes(&hops).ok().map(|hops| (header::FORWARDED_FOR, hops)));
+    if let Ok(hops) = HeaderValue::from_bytes(&hops) {
+        headers.insert(header::FORWARDED_FOR, hops);
+    }
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().map(str::to_owned));
     Request { method: head.method, path, query, message: Message::new(headers, Bytes::new()), ..Request::default() }
 }
