@@ -37,6 +37,14 @@ pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: D
     let args = [run.into(), slot.into(), name.into(), millis(lease).into(), b""[..].into()];
     db.execute(&format!("INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5)"), &args).await?;
     let highest = db.fetch("SELECT max(seq) FROM items", &[]).await?.first().map_or(Ok(None), |row| row.get(0))?;
+    if db.either(true, false) {
+        // If the host's clock has gone back, what was due when the newest item came would wait out the step.
+        let newest = "(SELECT created_at FROM items WHERE seq = $1)";
+        if !db.fetch(&format!("SELECT 1 WHERE {newest} > {now}"), &[highest.into()]).await?.is_empty() {
+            let sql = format!("UPDATE unfinished SET at = {now} WHERE phase <> 3 AND at BETWEEN {now} AND {newest}");
+            db.execute(&sql, &[highest.into()]).await?;
+        }
+    }
     db.execute("COMMIT", &[]).await?;
     Ok((slot, highest.unwrap_or(0)))
 }
