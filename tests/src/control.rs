@@ -16,7 +16,7 @@ use tarpc::context::Context;
 
 use crate::daemon::Daemon;
 use crate::programs::{Ran, Words, raincheck, run};
-use crate::wait::{PATIENCE, block_on, until};
+use crate::wait::{PATIENCE, block_on, until, until_within};
 
 /// The commands.
 impl Daemon {
@@ -154,6 +154,15 @@ impl Daemon {
     /// Waits until every item has ended, and gives them all, newest first.
     #[track_caller]
     pub fn settled(&self) -> Vec<Item> {
-        until("every item to end", || Some(self.items()).filter(|all| all.iter().all(|item| item.status.has_ended())))
+        // Only the whole list is proof, but making it often would slow the very work that is waited for.
+        let newest = |status| {
+            let (filter, paging) =
+                (Filter { status: Some(status), ..Filter::default() }, Paging { cursor: None, limit: 1 });
+            self.rpc(async |rpc, context| rpc.items(context, filter.into(), paging).await).ok()?.rows.pop()
+        };
+        until_within(PATIENCE * 3, "every item to end", || {
+            let looks_done = newest(Status::Scheduled).or_else(|| newest(Status::Running)).is_none();
+            looks_done.then(|| self.items()).filter(|all| all.iter().all(|item| item.status.has_ended()))
+        })
     }
 }

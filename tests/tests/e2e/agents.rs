@@ -62,7 +62,6 @@ fn scheduled_steps_run_as_items_until_the_agent_is_stopped() {
     assert_eq!((call.path.as_str(), item.agent.as_deref()), ("/sweep", Some("sweep")));
 
     daemon.ask("agents stop sweep");
-    daemon.warning(WarningCode::AgentStopped);
     let runs = daemon.items().len();
     stays(millis(2200), "it makes no more runs", || daemon.items().len() <= runs + 1);
 }

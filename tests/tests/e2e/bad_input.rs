@@ -23,7 +23,7 @@ fn a_bad_file_stops_the_start_and_says_where_and_why() {
             "/loans/",
         ),
         (front.clone().and("[agent.nightly]\nqueues = ['service']\nschedule = '99 * * * *'"), "99"),
-        (front.clone().and("[queue.service"), "queue.service"),
+        (front.clone().and("[queue.service"), "unclosed table"),
     ] {
         let daemon = Daemon::new(bad).on_sqlite();
         for ran in [daemon.check(), daemon.refusal()] {
@@ -102,7 +102,7 @@ fn a_request_that_is_cut_short_is_not_stored() {
     let mut caller = daemon.raw();
     caller.send("POST /loans/1 HTTP/1.1\r\nHost: front.test\r\nContent-Length: 10\r\n\r\nhalf");
     caller.stream().shutdown(std::net::Shutdown::Write).unwrap();
-    assert!(!caller.rest().contains("202"));
+    assert!(!caller.rest().contains("HTTP/1.1 202"));
     assert!(daemon.items().is_empty());
 }
 

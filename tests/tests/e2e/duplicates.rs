@@ -19,18 +19,28 @@ fn repeats_at_once_or_after_a_restart_get_the_same_receipt() {
 }
 
 #[test]
-fn a_repeat_in_a_waiting_mode_gets_a_receipt_and_later_the_stored_result() {
+fn a_repeat_in_a_waiting_mode_gets_the_first_requests_result() {
     let backend = Backend::start();
     backend.always(Reply::new(201).with_json(json!({ "loan": 9 })));
     let gate = backend.hold();
     let daemon = Daemon::start(Front::new(&backend, "queue-on-error"));
     let first = keyed(&daemon, "/loans/1").spawn();
-    let call = &backend.wait_for(1)[0];
-    assert_eq!(keyed(&daemon, "/loans/1").send().receipt(), call.header("raincheck-item"));
+    backend.wait_for(1);
+    let during = keyed(&daemon, "/loans/1").spawn();
+    stays(millis(200), "the repeat waits", || !during.is_finished());
     gate.open();
-    for reply in [first.join().unwrap(), keyed(&daemon, "/loans/1").send()] {
+    for reply in [first.join().unwrap(), during.join().unwrap(), keyed(&daemon, "/loans/1").send()] {
         assert_eq!((reply.status, reply.json()), (201, json!({ "loan": 9 })));
     }
+    assert_eq!(backend.count(), 1);
+}
+
+#[test]
+fn a_repeat_of_a_request_that_was_queued_gets_its_receipt() {
+    let backend = Backend::start();
+    backend.always(423);
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error").processor("backoff = { first = '1h' }"));
+    assert_eq!(keyed(&daemon, "/loans/1").send().receipt(), keyed(&daemon, "/loans/1").send().receipt());
     assert_eq!(backend.count(), 1);
 }
 

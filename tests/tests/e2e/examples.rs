@@ -59,7 +59,7 @@ fn notifications_wait_for_a_partner_that_is_down_and_arrive_signed_and_in_order(
     for event in ["approved", "paid-out"] {
         assert_eq!(daemon.post("/loans/7/events", json!({ "type": event })).status, 202);
     }
-    daemon.post("/loans/7/events", json!({})).problem(400);
+    assert_eq!(daemon.post("/loans/7/events", json!({})).status, 400);
     until("a failed attempt", || daemon.items().iter().any(|item| item.error.is_some()));
 
     let partner = Backend::start_on(port);

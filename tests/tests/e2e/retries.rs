@@ -101,14 +101,17 @@ fn items_that_fail_together_are_not_retried_together() {
 #[test]
 fn an_item_that_keeps_failing_delays_no_other() {
     let backend = obliging();
-    let front = Front::new(&backend, "async").processor(AN_HOUR_APART).processor("max_attempts = 2");
+    let front = Front::new(&backend, "async").processor(AN_HOUR_APART);
     let daemon = Daemon::start(front.and("[queue.service]\nconcurrency = 1"));
     let bad = daemon.submit("/loans/500", json!({}));
     for id in in_parallel(100, 4, |_| daemon.submit("/loans/200", json!({}))) {
         assert_eq!(daemon.succeeded(&id).attempts, 1);
     }
+    assert_eq!(daemon.retrying(&bad, 1).attempts, 1);
+
+    daemon.reload(Front::new(&backend, "async").and("[queue.service]\nconcurrency = 1"));
     daemon.ask(["items", "requeue", &bad]);
-    daemon.broken(&bad);
+    assert_eq!(daemon.broken(&bad).reason, Some(Reason::Exhausted));
 }
 
 #[test]
