@@ -1,10 +1,11 @@
 //! What every part of a running daemon shares.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -26,6 +27,14 @@ pub struct Engine {
     pub stopping: CancellationToken,
     /// Listeners and their connections, which a shutdown waits for.
     pub tasks: TaskTracker,
+    /// The message listeners that are reading, or have tried to and failed.
+    pub listeners: Mutex<HashMap<Name, Listening>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Listening {
+    Connected,
+    Down(String),
 }
 
 impl Engine {
@@ -39,6 +48,7 @@ impl Engine {
             leaving: CancellationToken::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            listeners: Mutex::default(),
         })
     }
 

@@ -11,7 +11,7 @@ mod steps;
 mod verdict;
 
 pub use attempt::Attempt;
-pub use engine::Engine;
+pub use engine::{Engine, Listening};
 pub use lookup::Found;
 pub use runtime::Runtime;
 pub use steps::order_key;

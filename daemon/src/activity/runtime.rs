@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anyhow::Context;
+
 use crate::auth::{Authenticators, server_tls};
 use crate::config::{Config, Plan};
 use crate::connector::Connector;
 use crate::metrics::Meter;
 use crate::model::{Name, Target, TargetKind};
+use crate::net::amqp::Dialer;
 use crate::package::Package;
 use crate::queue::Mask;
 
@@ -30,6 +33,9 @@ impl Runtime {
         let tls = config.daemon.tls.as_ref().map(server_tls).transpose()?.map(Arc::new);
         // A listener stays open until a restart, so it keeps its certificate.
         let tls = tls.or_else(|| previous?.tls.clone());
+        for (name, broker) in &config.brokers {
+            Dialer::new(broker).with_context(|| format!("broker {name}"))?;
+        }
         let mut connectors = HashMap::new();
         for (name, settings) in &config.connectors {
             let old = previous.and_then(|previous| previous.connectors.get(name));

@@ -9,7 +9,7 @@ use raincheck_common::rate::Rate;
 use tokio::sync::{Mutex, watch};
 
 use super::{Settings, Switch};
-use crate::activity::Engine;
+use crate::activity::{Engine, Listening};
 use crate::config::{Config, SERVICE_AGENT};
 use crate::model::{Name, time};
 use crate::queue::{Gate, QueueRule, Rules};
@@ -99,6 +99,27 @@ impl Steering {
                 last_run_at: settings.last_run(name).map(time),
                 next_run_at: agent.next_run(time(queue.now())).filter(|_| !stopped),
                 last_error: None,
+            }
+        })
+        .collect()
+    }
+
+    /// This node's message listeners.
+    pub fn listeners(&self, config: &Config) -> Vec<overview::Agent> {
+        let (node, settings, states) = (&self.engine.queue.node, self.settings(), self.engine.listeners.lock());
+        let all = config.services.iter().filter_map(|(name, service)| Some((name, service.amqp.as_ref()?)));
+        all.map(|(name, listener)| {
+            let stopped = settings.is_stopped(Switch::Listener, name, node);
+            overview::Agent {
+                name: name.to_string(),
+                node: node.clone(),
+                state: if stopped { AgentState::Stopped } else { AgentState::Running },
+                queues: vec![listener.address.clone()],
+                last_error: match states.get(name) {
+                    Some(Listening::Down(cause)) if !stopped => Some(cause.clone()),
+                    _ => None,
+                },
+                ..overview::Agent::default()
             }
         })
         .collect()

@@ -103,6 +103,7 @@ async fn start_duties(engine: &Arc<Engine>, lease: Duration, duties: &mut JoinSe
     }
     steering.apply().await;
     duties.spawn(async move { store.maintain().await });
+    duties.spawn(ingress::listen(steering.clone()));
     duties.spawn(agent::run_on_schedule(steering));
     duties.spawn(agent::prune_forever(engine.clone()));
     duties.spawn(monitor.clone().watch());

@@ -24,6 +24,7 @@ pub(super) fn complete(config: &mut Config) -> Result<(), Vec<Mistake>> {
         return Err(mistakes);
     }
     config.routes = routes;
+    super::broker::complete(config);
     config.soap_endpoints = super::soap::endpoints(config);
     config.plans = Plan::all(config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
     add_standard_agents(config);
@@ -102,6 +103,7 @@ impl<'a> Checker<'a> {
         self.require(has_certificate, "control.listen", "it is TLS only, so it needs the certificate in `daemon.tls`");
         self.each("package", &config.packages, |checker, name, package| checker.package(name, package));
         self.access();
+        self.each("broker", &config.brokers, |checker, _, broker| checker.broker(broker));
         self.each("connector", &config.connectors, |checker, _, connector| checker.connector(connector));
         self.each("processor", &config.processors, |checker, _, processor| checker.processor(processor));
         self.each("queue", &config.queues, |_, _, _| {});
@@ -125,7 +127,7 @@ impl<'a> Checker<'a> {
     }
 
     fn connector(&mut self, connector: &Connector) {
-        self.web_url("url", &connector.url);
+        self.destination(connector);
         self.require(!connector.timeout.0.is_zero(), "timeout", "it must be above zero");
         let statuses = connector.success_status.iter().all(|status| (200..600).contains(status));
         self.require(statuses, "success_status", "a status is from 200 to 599");
@@ -176,18 +178,21 @@ impl<'a> Checker<'a> {
     }
 
     fn endpoint(&mut self, name: &Name, service: &Service) {
-        let given = [service.rest.is_some(), service.soap.is_some()].into_iter().filter(|given| *given);
-        self.require(given.count() == 1, "", "a service needs exactly one of `rest` and `soap`");
+        let given =
+            [service.rest.is_some(), service.soap.is_some(), service.amqp.is_some()].into_iter().filter(|given| *given);
+        self.require(given.count() == 1, "", "a service needs exactly one of `rest`, `soap` and `amqp`");
         if let Some(route) = &service.rest {
             self.routes.add(route, name).unwrap_or_else(|cause| self.wrong("rest", cause));
         }
         self.soap_service(name, service);
+        self.listener(name, service);
     }
 
     fn steps(&mut self, steps: &[Step], has_worker: bool) {
         for (at, step) in steps.iter().enumerate() {
             let key = format!("steps.{at}");
             let known = self.refer(&key, step.connector(), "connector", &self.config.connectors).is_some();
+            self.message_step(&key, step);
             match &step.action {
                 Action::Worker { .. } => {
                     self.require(has_worker, &key, "a `worker` step needs a package with a `worker`")

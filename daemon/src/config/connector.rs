@@ -1,20 +1,28 @@
 //! `[connector.N]`.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use raincheck_common::rate::Rate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::package::thirty_seconds;
-use super::{FilePath, FixedHeader, Headers, Secret, Signature, Span, Url};
+use super::{Broker, FilePath, FixedHeader, Headers, MessageFormat, Secret, Signature, Span, Url};
 use crate::expr::Expr;
 use crate::model::Name;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Connector {
-    pub url: Url,
+    pub url: Option<Url>,
+    /// With `address`, in place of `url`: its calls are messages.
+    pub broker: Option<Name>,
+    pub address: Option<String>,
+    /// Of its messages; `bytes` by default.
+    pub format: Option<MessageFormat>,
+    #[serde(skip)]
+    pub broker_settings: Option<Arc<Broker>>,
     /// For one call, from connecting to the last byte of the reply.
     #[serde(default = "thirty_seconds")]
     pub timeout: Span,
@@ -40,6 +48,19 @@ pub struct Connector {
     #[schemars(with = "Option<String>")]
     pub rate: Option<Rate>,
     pub breaker: Option<Breaker>,
+}
+
+impl Connector {
+    /// One with no address, and every default.
+    pub(super) fn through(broker: &str) -> Self {
+        toml::toml! { broker = broker }.try_into().expect("every other key has a default")
+    }
+
+    /// Where its calls go, for people to read.
+    pub fn destination(&self) -> String {
+        let amqp = |broker| format!("AMQP {broker} {}", self.address.as_deref().unwrap_or("(reply-to)"));
+        self.url.as_ref().map(ToString::to_string).or(self.broker.as_ref().map(amqp)).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@
 
 mod agent;
 mod auth;
+mod broker;
 mod check;
 mod check_access;
 mod connector;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 
 pub use agent::*;
 pub use auth::*;
+pub use broker::{Broker, Listener, MessageFormat, reply_connector};
 pub use connector::*;
 pub use daemon::*;
 pub use error::ConfigError;
@@ -57,6 +59,7 @@ pub struct Config {
     pub packages: BTreeMap<Name, Arc<Package>>,
     #[serde(rename = "service")]
     pub services: BTreeMap<Name, Arc<Service>>,
+    /// After loading, those that carry listeners' replies too.
     #[serde(rename = "connector")]
     pub connectors: BTreeMap<Name, Arc<Connector>>,
     #[serde(rename = "processor")]
@@ -71,6 +74,8 @@ pub struct Config {
     pub operators: BTreeMap<Name, Operator>,
     #[serde(rename = "auth")]
     pub auths: BTreeMap<Name, Auth>,
+    #[serde(rename = "broker")]
+    pub brokers: BTreeMap<Name, Arc<Broker>>,
 
     #[serde(skip)]
     pub plans: HashMap<Target, Arc<Plan>>,

@@ -91,6 +91,7 @@ fn can_queue(service: &Service, config: &Config) -> bool {
     let waited_for = service.steps.iter().filter(|step| !config.is_queued_call(step));
     let mut connectors = waited_for.filter_map(|step| config.connectors.get(step.connector()?));
     service.mode != Mode::Sync
+        || service.amqp.is_some()
         || [&service.async_when, &service.queue_when, &service.order_by, &service.idempotency_key]
             .iter()
             .any(|e| e.is_some())

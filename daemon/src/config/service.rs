@@ -7,7 +7,7 @@ use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Content, FaultRow, FilePath, HeaderTemplate, Headers, RestRoute, Size, SoapOperation, Step};
+use super::{Content, FaultRow, FilePath, HeaderTemplate, Headers, Listener, RestRoute, Size, SoapOperation, Step};
 use crate::expr::{Expr, Template};
 use crate::model::{Ending, Name};
 
@@ -18,6 +18,7 @@ pub struct Service {
     /// Such as `PUT /loans/{number}`.
     pub rest: Option<RestRoute>,
     pub soap: Option<SoapOperation>,
+    pub amqp: Option<Listener>,
     pub steps: Vec<Step>,
     #[serde(default)]
     pub mode: Mode,
@@ -51,7 +52,9 @@ impl Service {
     /// Where callers reach it, for people to read.
     pub fn endpoint(&self) -> String {
         let soap = |soap: &SoapOperation| format!("SOAP {} {}", soap.path_in(&self.package), soap.operation);
-        self.rest.as_ref().map(ToString::to_string).or(self.soap.as_ref().map(soap)).unwrap_or_default()
+        let amqp = |listener: &Listener| format!("AMQP {} {}", listener.broker, listener.address);
+        let rest = self.rest.as_ref().map(ToString::to_string);
+        rest.or(self.soap.as_ref().map(soap)).or(self.amqp.as_ref().map(amqp)).unwrap_or_default()
     }
 }
 

@@ -118,3 +118,32 @@ fn each_soap_mistake_is_found_at_load() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn each_message_mistake_is_found_at_load() {
+    let relay = "[broker.main]\nurl = 'amqp://mq'\n[package.shop]\nauth = 'none'\n\
+                 [connector.out]\nbroker = 'main'\naddress = 'b'\n\
+                 [service.relay]\npackage = 'shop'\namqp = { broker = 'main', address = 'a' }\nsteps = [{ call = 'out' }]";
+    assert!(read(relay).unwrap().connectors.contains_key("relay.replies"));
+    for (from, to, expected) in [
+        ("amqp://mq", "http://mq", "must start with amqp://"),
+        ("amqp://mq", "amqp://mq/vhost", "`hostname`"),
+        ("url =", "tls.ca = 'ca.pem'\nurl =", "needs amqps://"),
+        ("url =", "user = 'me'\nurl =", "go together"),
+        ("{ broker = 'main'", "{ broker = 'mian'", "did you mean `main`?"),
+        ("address = 'b'", "", "needs an `address`"),
+        ("address = 'b'", "address = 'b'\nurl = 'http://a'", "either `url`, or"),
+        ("broker = 'main'\naddress", "url = 'http://a'\naddress", "goes with `broker`"),
+        ("address = 'b'", "address = 'b'\nsuccess_status = [404]", "there is no result"),
+        ("address = 'b'", "address = 'b'\nauth = { type = 'bearer', token = 't' }", "its broker's"),
+        ("call = 'out'", "call = 'out', path = '/a'", "no `path` or `method`"),
+        ("'a' }", "'a', reply_to = 'a' }", "its own replies"),
+        ("'a' }", "'a', reply_to = 'r' }\none_way = true", "sends no replies"),
+        ("'none'", "'basic'", "the broker decides who may send"),
+        ("'none'", "'none'\nstateful = true", "no session"),
+        ("[service.", "[connector.'relay.replies']\nurl = 'http://a'\n[service.", "that name is taken"),
+    ] {
+        let error = read(&relay.replace(from, to)).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

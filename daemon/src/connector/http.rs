@@ -24,7 +24,7 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(config: &config::Connector, max_body: usize) -> anyhow::Result<Self> {
-        let client = Client::new(&config.url, &config.tls)?;
+        let client = Client::new(config.url.as_ref().context("it has no URL")?, &config.tls)?;
         let (credentials, tokens) = match &config.auth {
             None => (client.url_credentials(), None),
             Some(ConnectorAuth::Basic { user, password }) => {

@@ -1,5 +1,6 @@
 //! Outbound calls. A connector is a gate, which says whether and when a call may go, and a transport, which makes it.
 
+mod amqp;
 mod breaker;
 mod http;
 mod pace;
@@ -38,7 +39,12 @@ pub struct Connector {
     pub config: Arc<config::Connector>,
     breaker: Option<Arc<Breaker>>,
     pace: Arc<Pace>,
-    transport: http::Transport,
+    transport: Transport,
+}
+
+enum Transport {
+    Http(Box<http::Transport>),
+    Amqp(Box<amqp::Transport>),
 }
 
 impl Connector {
@@ -51,11 +57,15 @@ impl Connector {
     ) -> anyhow::Result<Self> {
         let breaker =
             config.breaker.map(|limits| Breaker::new(name, limits, previous.and_then(|old| old.breaker.clone())));
+        let transport = match &config.broker_settings {
+            Some(broker) => amqp::Transport::new(config, broker).map(Box::new).map(Transport::Amqp),
+            None => http::Transport::new(config, max_body).map(Box::new).map(Transport::Http),
+        };
         Ok(Self {
             config: config.clone(),
             breaker,
             pace: previous.map(|old| old.pace.clone()).unwrap_or_default(),
-            transport: http::Transport::new(config, max_body).with_context(|| format!("connector {name}"))?,
+            transport: transport.with_context(|| format!("connector {name}"))?,
         })
     }
 
@@ -71,7 +81,10 @@ impl Connector {
     }
 
     pub async fn send(&self, call: Outbound<'_>) -> Result<Reply, Failure> {
-        self.transport.send(call).await
+        match &self.transport {
+            Transport::Http(transport) => transport.send(call).await,
+            Transport::Amqp(transport) => Box::pin(transport.send(call)).await,
+        }
     }
 
     /// `closed`, `open` or `half-open`, if it has a breaker.

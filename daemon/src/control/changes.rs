@@ -231,6 +231,7 @@ impl Controller {
         let is_busy = || {
             let runtime = self.engine.runtime.load();
             !self.engine.queue.is_idle()
+                || !self.engine.listeners.lock().is_empty()
                 || runtime.packages.values().flat_map(|package| package.pools()).any(|pool| pool.active > 0)
         };
         while is_busy() {

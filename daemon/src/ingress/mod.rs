@@ -1,5 +1,6 @@
 //! The protocols that callers speak. Each only translates, to a `Submission` and from an `Answered`.
 
+mod amqp;
 mod body;
 mod describe;
 mod items;
@@ -9,4 +10,5 @@ mod router;
 mod server;
 mod soap;
 
+pub use amqp::listen;
 pub use server::serve;

@@ -13,6 +13,17 @@ pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for")
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
+pub const MESSAGE_ID: HeaderName = HeaderName::from_static("amqp-message-id");
+pub const CORRELATION_ID: HeaderName = HeaderName::from_static("amqp-correlation-id");
+pub const REPLY_TO: HeaderName = HeaderName::from_static("amqp-reply-to");
+pub const SUBJECT: HeaderName = HeaderName::from_static("amqp-subject");
+pub const GROUP_ID: HeaderName = HeaderName::from_static("amqp-group-id");
+/// On a reply to a message.
+pub const STATUS: HeaderName = HeaderName::from_static("raincheck-status");
+/// These two tell a listener's reply connector where and how to send, and go no further.
+pub const ADDRESS: HeaderName = HeaderName::from_static("raincheck-address");
+pub const AS_TEXT: HeaderName = HeaderName::from_static("raincheck-as-text");
+
 /// Removes the `Raincheck-*` headers, which only the daemon may set. CGI and its heirs read `_` as `-`, so those go too.
 pub fn remove_own(headers: &mut http::HeaderMap) {
     let is_own =

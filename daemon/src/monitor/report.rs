@@ -42,7 +42,7 @@ impl Monitor {
             targets: runtime.config.plans.keys().cloned().collect(),
             pools,
             agents: self.steering.agents(&runtime.config),
-            listeners: Vec::new(),
+            listeners: self.steering.listeners(&runtime.config),
             requestors,
         }
     }
@@ -76,7 +76,7 @@ impl Monitor {
             let (connector, meter) = runtime.connectors.get(name)?;
             Some(Connector {
                 name: name.to_string(),
-                url: connector.config.url.to_string(),
+                url: connector.config.destination(),
                 mode: if connector.config.mode == CallMode::Queue { "queue" } else { "run" }.into(),
                 rate: connector.config.rate,
                 breaker: connector.breaker().map(Into::into),

@@ -1,5 +1,6 @@
-//! What connectors and authentication both need of the network: an HTTP client, TLS settings and signatures.
+//! What several modules need of the network: HTTP and AMQP clients, TLS settings and signatures.
 
+pub mod amqp;
 mod client;
 mod connection;
 mod headers;

@@ -32,6 +32,9 @@ pub struct Facts {
     pub awaited: bool,
     /// Its first try is made for a waiting caller, and it is deleted if that try's failure is handed back.
     pub provisional: bool,
+    /// The try that is ending was its only one, whatever its processor allows. A later attempt does not see this.
+    #[serde(skip)]
+    pub last_try: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -163,6 +163,10 @@ impl Queue {
         }
         let stand_in;
         let policy = match plan {
+            Some(plan) if facts.last_try => {
+                stand_in = Processor { max_attempts: std::num::NonZeroU32::MIN, ..Processor::clone(&plan.processor) };
+                &stand_in
+            }
             Some(plan) => &*plan.processor,
             None => {
                 let on_unknown = if facts.break_on_unknown { OnUnknown::Break } else { OnUnknown::Retry };

@@ -17,6 +17,13 @@ pub struct Admitted {
     pub fingerprint: Option<Digest>,
 }
 
+impl Admitted {
+    /// With no keys, and no condition tested.
+    pub fn plain(plan: &Plan) -> Self {
+        Self { mode: Mode::Sync, queue: plan.last_queue().clone(), keys: Keys::default(), fingerprint: None }
+    }
+}
+
 pub fn admit(
     plan: &Plan,
     service: &Service,
@@ -29,12 +36,7 @@ pub fn admit(
         validate(schema, request).map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, cause))?;
     }
     if !plan.can_queue {
-        return Ok(Admitted {
-            mode: Mode::Sync,
-            queue: plan.last_queue().clone(),
-            keys: Keys::default(),
-            fingerprint: None,
-        });
+        return Ok(Admitted::plain(plan));
     }
     let is_async =
         prefer_async || service.async_when.as_ref().map_or(Ok(false), |when| when.holds("async_when", scope))?;

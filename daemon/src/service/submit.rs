@@ -35,13 +35,17 @@ pub struct Submission {
 pub async fn submit(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Submission) -> Answered {
     let began = Instant::now();
     let answered = answer(engine, runtime, plan, submission).await;
-    let mark = match &answered.answer {
+    measure(runtime, plan, began, &answered.answer);
+    answered
+}
+
+pub(super) fn measure(runtime: &Runtime, plan: &Plan, began: Instant, answer: &Answer) {
+    let mark = match answer {
         Answer::Result { succeeded: true, .. } => Mark::Done,
         Answer::Receipt { .. } => Mark::Queued,
         _ => Mark::Failed,
     };
     runtime.services.get(plan.target.name()).into_iter().for_each(|(_, meter)| meter.record(began.elapsed(), mark));
-    answered
 }
 
 async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Submission) -> Answered {
@@ -99,15 +103,15 @@ async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Sub
     answered
 }
 
-struct Call<'a> {
-    engine: &'a Engine,
-    runtime: &'a Runtime,
-    plan: &'a Plan,
-    package: &'a Package,
-    mode: Mode,
-    work: Work,
+pub(super) struct Call<'a> {
+    pub engine: &'a Engine,
+    pub runtime: &'a Runtime,
+    pub plan: &'a Plan,
+    pub package: &'a Package,
+    pub mode: Mode,
+    pub work: Work,
     /// The first try, if one was made: for the session and the response rows.
-    tried: Option<Outcome>,
+    pub tried: Option<Outcome>,
 }
 
 enum Told {
@@ -122,13 +126,10 @@ enum Kept {
 
 impl Call<'_> {
     async fn run(&mut self) -> Result<Told, Problem> {
-        let paused = || self.engine.paused_queues.load().contains(&self.work.state.lane.queue);
-        let requestor = match self.mode {
-            Mode::Async => None,
-            Mode::QueueOnError if paused() => None,
-            Mode::QueueOnError => self.package.requestor(PoolKind::Service).await,
-            Mode::Sync => Some(self.package.requestor(PoolKind::Service).await.ok_or_else(no_requestor)?),
-        };
+        let requestor = if self.may_try() { self.package.requestor(PoolKind::Service).await } else { None };
+        if requestor.is_none() && self.mode == Mode::Sync {
+            return Err(no_requestor());
+        }
         let has_key = self.work.header.dedupe.is_some() || self.work.header.order_key.is_some();
         let start = match &requestor {
             Some(_) if has_key || self.plan.processor.on_unknown == OnUnknown::Break => Start::Here,
@@ -143,6 +144,15 @@ impl Call<'_> {
                 Box::pin(self.try_stored(requestor)).await.map(Told::Answer)
             }
             Kept::Stored(_) => Ok(Told::Answer(self.receipt())),
+        }
+    }
+
+    /// Whether its first try is made now, if there is a requestor.
+    pub fn may_try(&self) -> bool {
+        match self.mode {
+            Mode::Sync => true,
+            Mode::QueueOnError => !self.engine.paused_queues.load().contains(&self.work.state.lane.queue),
+            Mode::Async => false,
         }
     }
 
@@ -186,10 +196,7 @@ impl Call<'_> {
 
     async fn try_stored(&mut self, requestor: Option<Requestor>) -> Result<Answer, Problem> {
         let queue = &self.engine.queue;
-        let outcome = match queue.lease.lost() {
-            Some(lost) => self.attempt(requestor).run(lost).await,
-            None => Outcome::not_begun(Default::default()),
-        };
+        let outcome = self.attempt_under_lease(requestor).await;
         let queued = self.mode.queues(outcome.ending);
         let write = match queued || outcome.ending == Ending::Success {
             true => queue.settle(&self.runtime.config, Some(self.plan), &mut self.work, outcome.clone()),
@@ -209,7 +216,14 @@ impl Call<'_> {
         }
     }
 
-    fn attempt(&self, requestor: Option<Requestor>) -> Attempt<'_> {
+    pub async fn attempt_under_lease(&self, requestor: Option<Requestor>) -> Outcome {
+        match self.engine.queue.lease.lost() {
+            Some(lost) => self.attempt(requestor).run(lost).await,
+            None => Outcome::not_begun(Default::default()),
+        }
+    }
+
+    pub fn attempt(&self, requestor: Option<Requestor>) -> Attempt<'_> {
         let attempt = Attempt::new(self.engine, self.runtime, self.plan, &self.work, requestor);
         // A caller who cannot be given a receipt waits for a rate as long as for a requestor.
         match self.mode {
@@ -218,7 +232,7 @@ impl Call<'_> {
         }
     }
 
-    fn receipt(&self) -> Answer {
+    pub fn receipt(&self) -> Answer {
         let status = receipt_status(self.work.state.phase);
         Answer::Receipt { id: self.work.header.id, status, asked_for: self.mode == Mode::Async }
     }
@@ -227,7 +241,7 @@ impl Call<'_> {
         Problem::unavailable(format!("the queue {} is full", self.work.state.lane.queue))
     }
 
-    fn with_row(&self, answer: Answer) -> Answered {
+    pub fn with_row(&self, answer: Answer) -> Answered {
         let tried = self.tried.as_ref();
         let clipboard = Some(tried.map_or(&self.work.content.facts.clipboard, |tried| &tried.checkpoint.clipboard));
         let (result, error) =
@@ -235,7 +249,7 @@ impl Call<'_> {
         Answered::new(self.plan, answer, Scope { clipboard, result, error, ..self.work.scope() })
     }
 
-    fn repeated(&self, mut first: Found) -> Answered {
+    pub fn repeated(&self, mut first: Found) -> Answered {
         let (id, phase) = (first.stored.item.header.id, first.stored.item.state.phase);
         // A broken item may yet be requeued, so its last failure is not its result.
         if self.mode != Mode::Async && phase == Phase::Succeeded {

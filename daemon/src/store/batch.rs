@@ -12,7 +12,7 @@ use crate::model::{Digest, Lane, Millis};
 const INLINE_BYTES: usize = 64 << 10;
 
 /// Changes that are made together or not at all.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Write {
     pub finish: Option<Finish>,
     /// A request to store. What became of it is the write's [`Placed`].
@@ -153,6 +153,10 @@ async fn place(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
                 Placed::Stored(state)
             }
         });
+        // They tell of, or follow from, an item that was not stored.
+        if matches!(placed.last(), Some(Placed::Duplicate(_) | Placed::Full)) {
+            continue;
+        }
         for call in &write.calls {
             let mut state = call.state.clone();
             tails.join(&mut state);

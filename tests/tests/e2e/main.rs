@@ -26,6 +26,8 @@ mod init;
 mod ldap;
 mod lifecycle;
 mod mending;
+mod message_faults;
+mod messages;
 mod model;
 mod modes;
 mod oauth2;

@@ -1,0 +1,159 @@
+//! Messages sent to a broker. A call succeeds when the broker says that it has the message.
+//!
+//! Calls share one connection, and wait for the broker's word side by side. Each address has a session of its own,
+//! because some brokers answer a bad address by ending the whole session.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fe2o3_amqp::link::SendError;
+use fe2o3_amqp::link::delivery::DeliveryFut;
+use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp::types::definitions::{AmqpError, ErrorCondition, SenderSettleMode};
+use fe2o3_amqp::types::messaging::{Body, Outcome, Rejected};
+use fe2o3_amqp::{Sendable, Sender};
+use http::StatusCode;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout_at;
+
+use super::Outbound;
+use crate::config::{self, MessageFormat};
+use crate::model::{Failure, Message, Reply, header};
+use crate::net::Deadline;
+use crate::net::amqp::{self, Connection, Dialer, Explain, Outgoing};
+
+/// The addresses that links are kept to. Only replies go to more than one.
+const LINKS_KEPT: usize = 32;
+/// With those that are no longer kept but still in use. RabbitMQ allows a connection 64 sessions.
+const MAX_LINKS: usize = 48;
+
+type Sent = Result<Outcome, SendError>;
+
+pub struct Transport {
+    config: Arc<config::Connector>,
+    dialer: Dialer,
+    open: Mutex<Open>,
+    room: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct Open {
+    /// The last was used last.
+    links: VecDeque<Arc<Link>>,
+    connection: Option<Connection>,
+}
+
+struct Link {
+    address: String,
+    sender: Mutex<Sender>,
+    session: SessionHandle<()>,
+    failed: AtomicBool,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Transport {
+    pub fn new(config: &Arc<config::Connector>, broker: &Arc<config::Broker>) -> anyhow::Result<Self> {
+        let room = Arc::new(Semaphore::new(MAX_LINKS));
+        Ok(Self { config: config.clone(), dialer: Dialer::new(broker)?, open: Mutex::default(), room })
+    }
+
+    pub async fn send(&self, call: Outbound<'_>) -> Result<Reply, Failure> {
+        let (config, mut message) = (&self.config, Message::new(call.headers, call.body));
+        for (name, value) in &config.headers.0 {
+            message.headers.insert(name, value.0.clone());
+        }
+        let address = config.address.as_deref().or(message.header(header::ADDRESS)).map(str::to_owned);
+        let Some(address) = address else { return Ok(refusal("the message has no address")) };
+        message.headers.remove(header::ADDRESS);
+        let as_text = message.headers.remove(header::AS_TEXT).is_some() || config.format == Some(MessageFormat::Text);
+        let message = match amqp::write(message, call.message_id, as_text) {
+            Ok(message) => message,
+            Err(cause) => return Ok(refusal(&format!("it cannot be a text message: {cause}"))),
+        };
+        let deadline = Deadline::after(config.timeout.0);
+        let Ok(handed) = timeout_at(deadline.at, self.hand_over(&address, message)).await else {
+            return Err(Failure::NotSent(deadline.missed("connection, or room at the broker,")));
+        };
+        let (link, sent) = match handed {
+            Ok(handed) => handed,
+            Err(ended) => return ended,
+        };
+        match timeout_at(deadline.at, sent).await {
+            Ok(Ok(outcome)) => reply_of(outcome),
+            Ok(Err(error)) => {
+                link.failed.store(true, Relaxed);
+                Err(Failure::Unknown(error.explain()))
+            }
+            Err(_) => Err(Failure::TimedOut(deadline.span)),
+        }
+    }
+
+    /// Gives the broker's word to wait for or, if nothing was sent, how the call ends.
+    async fn hand_over(
+        &self,
+        address: &str,
+        message: Outgoing,
+    ) -> Result<(Arc<Link>, DeliveryFut<Sent>), Result<Reply, Failure>> {
+        let (message, mut is_second_try) = (Sendable::builder().message::<Body<String>>(message).build(), false);
+        loop {
+            let link = self.link_to(address).await.map_err(|cause| Err(Failure::NotSent(cause)))?;
+            let handed = link.sender.lock().await.send_batchable_ref(&message).await;
+            match handed {
+                Ok(sent) => return Ok((link, sent)),
+                Err(SendError::MessageSizeExceeded(cause)) => return Err(Ok(refusal(&cause.to_string()))),
+                Err(error) => {
+                    link.failed.store(true, Relaxed);
+                    // A link that was closed while idle says so only when it is next used.
+                    if std::mem::replace(&mut is_second_try, true) {
+                        return Err(Err(Failure::NotSent(error.explain())));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn link_to(&self, address: &str) -> Result<Arc<Link>, String> {
+        let Open { links, connection } = &mut *self.open.lock().await;
+        links.retain(|link| !link.failed.load(Relaxed) && !link.session.is_ended());
+        if let Some(link) = links.iter().rposition(|link| link.address == address).and_then(|at| links.remove(at)) {
+            links.push_back(link.clone());
+            return Ok(link);
+        }
+        if links.len() == LINKS_KEPT {
+            links.pop_front();
+        }
+        let room = self.room.clone().acquire_owned().await.map_err(|closed| closed.to_string())?;
+        let connection = match connection {
+            Some(connection) if !connection.is_closed() => connection,
+            none => none.insert(self.dialer.connect().await?),
+        };
+        let mut session = connection.session().await?;
+        let sender = Sender::builder()
+            .name(format!("raincheck-{:016x}", rand::random::<u64>()))
+            .target(address)
+            .sender_settle_mode(SenderSettleMode::Unsettled);
+        let sender = Mutex::new(sender.attach(&mut session).await.map_err(|error| error.explain())?);
+        let link = Arc::new(Link { address: address.to_owned(), sender, session, failed: false.into(), _room: room });
+        links.push_back(link.clone());
+        Ok(link)
+    }
+}
+
+/// A result whose verdict is rejected: the same message would fare no better later.
+fn refusal(cause: &str) -> Reply {
+    Reply::new(StatusCode::UNPROCESSABLE_ENTITY, Message::typed("text/plain; charset=utf-8", cause.to_owned()))
+}
+
+fn reply_of(outcome: Outcome) -> Result<Reply, Failure> {
+    use AmqpError::{InternalError, ResourceLimitExceeded};
+    match outcome {
+        Outcome::Accepted(_) => Ok(Reply::empty(StatusCode::ACCEPTED)),
+        Outcome::Rejected(Rejected { error: Some(error) }) => match error.condition {
+            ErrorCondition::AmqpError(InternalError | ResourceLimitExceeded) => Err(Failure::NotSent(error.explain())),
+            _ => Ok(refusal(&error.explain())),
+        },
+        Outcome::Rejected(_) => Err(Failure::NotSent("the broker refused the message; its queue may be full".into())),
+        _ => Err(Failure::NotSent("the broker gave the message back; no queue may be bound to its address".into())),
+    }
+}

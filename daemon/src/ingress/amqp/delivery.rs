@@ -1,0 +1,126 @@
+//! One message, from a request to its reply.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::{HeaderValue, Method, StatusCode};
+use raincheck_common::text::visible;
+
+use crate::activity::{Engine, Runtime};
+use crate::config::{Service, reply_connector};
+use crate::connector::Outbound;
+use crate::ingress::rest::reply_of;
+use crate::metrics::Mark;
+use crate::model::{Message, Request, TargetKind, header};
+use crate::net::amqp::Read;
+use crate::service::{self, Line, Problem, Taken, Untaken};
+
+pub enum Settlement {
+    Accept,
+    /// Its bytes are not in the store, so the broker is to dead-letter it.
+    Reject(String),
+    /// Unsettled, for the broker to give out again when the link closes.
+    Leave,
+}
+
+/// `read` is the cause, for a message that could not be decoded at all.
+pub async fn handle(
+    engine: &Engine,
+    runtime: Arc<Runtime>,
+    name: &str,
+    line: &Line,
+    read: Result<Read, String>,
+) -> Settlement {
+    let (read, settlement) = match read {
+        Ok(read) => (read, Settlement::Accept),
+        Err(cause) => {
+            let defect = format!("the message is not valid AMQP, and was rejected to its broker: {cause}");
+            (Read { defect: Some(defect), ..Read::default() }, Settlement::Reject(cause))
+        }
+    };
+    match serve(engine, &runtime, name, line, read).await {
+        Ok(()) => settlement,
+        Err(Untaken::Left) => Settlement::Leave,
+        Err(Untaken::Unstorable(cause)) => {
+            tracing::error!("listener {name}: a message that the store refuses was rejected: {}", visible(&cause));
+            Settlement::Reject("it cannot be stored".into())
+        }
+    }
+}
+
+async fn serve(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, read: Read) -> Result<(), Untaken> {
+    let Read { mut message, is_text, defect } = read;
+    let (plan, _) = runtime.services.get(name).ok_or(Untaken::Left)?;
+    let service = plan.service.as_deref().ok_or(Untaken::Left)?;
+    let limit = service.max_body.unwrap_or(runtime.config.daemon.max_body).0;
+    let too_long =
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
+    let defect = defect.map(|defect| Problem::new(StatusCode::BAD_REQUEST, defect));
+    let defect = defect.or_else(|| (message.body.len() > limit).then(too_long));
+    let route = Route::of(service, &mut message, is_text);
+    let request = Request { method: Method::POST, message, ..Request::default() };
+    let taken = service::take(engine, runtime, plan, line, request, defect).await?;
+    match route {
+        Some(route) => Box::pin(reply(engine, runtime, name, line, route.address(taken))).await,
+        None => Ok(()),
+    }
+}
+
+/// Where a message's reply goes, and in what form.
+struct Route {
+    to: HeaderValue,
+    correlation_id: Option<HeaderValue>,
+    as_text: bool,
+}
+
+impl Route {
+    /// Takes the reply-to address out of the message, so that whoever it is forwarded to does not answer as well.
+    fn of(service: &Service, message: &mut Message, as_text: bool) -> Option<Self> {
+        let (listener, headers) = (service.amqp.as_ref().filter(|_| !service.one_way)?, &mut message.headers);
+        let configured = || HeaderValue::from_bytes(listener.reply_to.as_ref()?.as_bytes()).ok();
+        let to = headers.remove(header::REPLY_TO).or_else(configured)?;
+        let correlation_id = headers.get(header::CORRELATION_ID).or(headers.get(header::MESSAGE_ID)).cloned();
+        Some(Self { to, correlation_id, as_text })
+    }
+
+    /// The reply that a REST caller would have had, with its status as a header.
+    fn address(self, taken: Taken) -> Message {
+        let reply = reply_of(taken.answered, false);
+        let mut message = reply.message;
+        let as_text = self.as_text && message.text().is_ok();
+        let marked = |is_so: bool| is_so.then(|| HeaderValue::from_static("true"));
+        for (name, value) in [
+            (header::STATUS, Some(reply.status.as_u16().into())),
+            (header::ITEM, taken.item.and_then(|id| id.to_string().parse().ok())),
+            (header::CUT, marked(reply.cut)),
+            (header::CORRELATION_ID, self.correlation_id),
+            (header::ADDRESS, Some(self.to)),
+            (header::AS_TEXT, marked(as_text)),
+        ] {
+            message.headers.remove(&name);
+            message.headers.extend(value.map(|value| (name, value)));
+        }
+        message
+    }
+}
+
+/// A reply that the broker does not take becomes a queued call, so that its message need not come round again.
+async fn reply(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, message: Message) -> Result<(), Untaken> {
+    let name = reply_connector(name);
+    let (connector, meter) = runtime.connectors.get(&name).ok_or(Untaken::Left)?;
+    let (began, message_id) = (Instant::now(), format!("{:032x}", rand::random::<u128>()));
+    let (headers, body) = (message.headers.clone(), message.body.clone());
+    let call = Outbound { method: &Method::POST, path: "", query: None, headers, body, message_id: &message_id };
+    let is_sent = connector.send(call).await.is_ok_and(|reply| reply.status.is_success());
+    meter.record(began.elapsed(), if is_sent { Mark::Done } else { Mark::Failed });
+    if is_sent {
+        return Ok(());
+    }
+    let mut request = Request { method: Method::POST, message, ..Request::default() };
+    // It may have arrived after all, and then its ID shows the next to be a repeat.
+    if let Ok(message_id) = message_id.parse() {
+        request.message.headers.entry(header::MESSAGE_ID).or_insert(message_id);
+    }
+    let plan = runtime.config.plan(TargetKind::Connector, &name).ok_or(Untaken::Left)?;
+    service::queue_call(engine, plan, line, request).await
+}
