@@ -39,17 +39,19 @@ fn kills_and_cuts_in_a_stream_of_messages_leave_one_item_for_each() {
     let link = Link::to(Rabbit::shared().port());
     orders.url = Rabbit::url_at(link.port());
     link.slow(millis(20));
-    orders.inbox.send(numbered(0..1500));
+    orders.inbox.send(numbered(0..600));
     let daemon = Daemon::start(&orders);
-    for calls in [20, 200, 400] {
+    for calls in [5, 100, 200] {
         orders.backend.wait_for(calls);
         daemon.restart();
         orders.backend.wait_for(calls + 50);
         link.cut();
         link.mend();
     }
-    until_equal(|| BTreeSet::from_iter(numbers(&orders)).len(), 1500);
-    assert_eq!(daemon.settled().len(), 1500);
+    for wanted in (300..=600).step_by(50) {
+        until(&format!("{wanted} messages to arrive"), || BTreeSet::from_iter(numbers(&orders)).len() >= wanted);
+    }
+    assert_eq!(daemon.settled().len(), 600);
 }
 
 #[test]

@@ -51,7 +51,10 @@ impl Dialer {
             .idle_time_out(SILENCE.as_millis() as u32)
             .sasl_profile(self.credentials());
         let opened = match &self.tls {
-            Some(tls) => builder.rustls_connector(tls.clone()).open_with_stream(stream).await,
+            // Brokers expect TLS from the first byte, not after an AMQP header that asks for it.
+            Some(tls) => {
+                builder.rustls_connector(tls.clone()).alt_tls_establishment(true).open_with_stream(stream).await
+            }
             None => builder.open_with_stream(stream).await,
         };
         Ok(Connection { handle: opened.map_err(|error| error.explain())?, _socket: socket })

@@ -111,7 +111,9 @@ fn label_as_utf8(message: &mut Message) {
         label += "; charset=utf-8";
     }
     message.headers.remove(CONTENT_ENCODING);
-    message.headers.extend(header_value(label).map(|label| (CONTENT_TYPE, label)));
+    if let Some(label) = header_value(label) {
+        message.headers.insert(CONTENT_TYPE, label);
+    }
 }
 
 /// A durable message. It has `default_id` unless its headers give it one.
