@@ -74,12 +74,12 @@ fn main() -> Result<()> {
     report::preamble(&bench);
     let (mut outcomes, mut rows, mut failed) = (HashMap::new(), Vec::new(), Vec::new());
     let mut chosen = chosen.into_iter().peekable();
-    while let Some(Scenario { topic, name, about, baseline, run, .. }) = chosen.next() {
+    while let Some(Scenario { topic, name, about, baseline, listed, run, .. }) = chosen.next() {
         let began = Instant::now();
         match catch_unwind(AssertUnwindSafe(|| run(&bench))) {
             Ok(outcome) => {
                 outcomes.insert(name, outcome);
-                rows.push(Row { name, about, baseline });
+                rows.extend(listed.then_some(Row { name, about, baseline }));
             }
             Err(_) => failed.push(name),
         }

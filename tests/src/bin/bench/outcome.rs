@@ -64,6 +64,12 @@ impl Figure {
     }
 }
 
+pub fn median(times: impl IntoIterator<Item = Duration>) -> Duration {
+    let mut times: Vec<_> = times.into_iter().collect();
+    times.sort_unstable();
+    times[times.len() / 2]
+}
+
 pub fn in_millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }

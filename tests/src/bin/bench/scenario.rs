@@ -35,6 +35,8 @@ pub struct Scenario {
     pub about: &'static str,
     pub baseline: Option<&'static str>,
     pub large: bool,
+    /// Whether it has rows of its own in the report.
+    pub listed: bool,
     pub only_on: Option<Store>,
     /// Panics if a request fails or an item goes astray.
     pub run: Box<dyn FnOnce(&Bench) -> Outcome>,
@@ -47,7 +49,7 @@ impl Scenario {
         run: impl FnOnce(&Bench) -> T + 'static,
     ) -> Self {
         let run = Box::new(|bench: &Bench| run(bench).into());
-        Self { topic: "", name, about, baseline: None, large: false, only_on: None, run }
+        Self { topic: "", name, about, baseline: None, large: false, listed: true, only_on: None, run }
     }
 
     pub fn traffic(name: &'static str, about: &'static str, traffic: Traffic) -> Self {
@@ -61,6 +63,11 @@ impl Scenario {
 
     pub fn large(self) -> Self {
         Self { large: true, ..self }
+    }
+
+    /// For a baseline whose figures all appear beside others.
+    pub fn unlisted(self) -> Self {
+        Self { listed: false, ..self }
     }
 
     pub fn only_on(self, store: Store) -> Self {

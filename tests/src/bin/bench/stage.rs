@@ -85,18 +85,23 @@ impl Stage {
 
     /// Measures the traffic from now until `meanwhile` has returned and all that was sent has arrived.
     pub fn flow_while(&self, meanwhile: impl FnOnce()) -> Flow {
-        self.flow_of(&self.traffic, u64::MAX, |load| {
+        self.flow_of(&self.traffic, meanwhile)
+    }
+
+    /// The same for other traffic, whose rules must be among the stage's.
+    pub fn flow_of(&self, traffic: &Traffic, meanwhile: impl FnOnce()) -> Flow {
+        self.drive(traffic, u64::MAX, |load| {
             meanwhile();
             load.stop()
         })
     }
 
-    /// Measures so many requests of this traffic, whose rules must be among the stage's.
+    /// Measures so many requests.
     pub fn send(&self, traffic: &Traffic, count: u64) -> Flow {
-        self.flow_of(traffic, count, Load::finish)
+        self.drive(traffic, count, Load::finish)
     }
 
-    fn flow_of(&self, traffic: &Traffic, most: u64, end: impl FnOnce(Load) -> Vec<Duration>) -> Flow {
+    fn drive(&self, traffic: &Traffic, most: u64, end: impl FnOnce(Load) -> Vec<Duration>) -> Flow {
         let plan = Plan {
             address: self.address,
             tls: self.tls.clone(),

@@ -8,7 +8,10 @@ use std::time::Instant;
 
 use raincheck_tests::prelude::*;
 
+use super::commands::first_id;
+use super::console::Consoles;
 use crate::outcome::{Figure, Flow, Outcome, in_mebibytes};
+use crate::request::Request;
 use crate::scenario::{Bench, Scenario, Store};
 use crate::stage::{Stage, time_until};
 use crate::stock::{Stock, settle, sql};
@@ -104,8 +107,7 @@ fn after_a_crash(stage: &Stage) -> Outcome {
 
 fn expiry(bench: &Bench) -> Outcome {
     let stage = EXPIRING.stage(bench);
-    let newest = stage.daemon.rows("items list --limit 1")[0]["id"].as_str().map(|id| format!("/_items/{id}"));
-    let newest = newest.expect("an item has an ID");
+    let newest = format!("/_items/{}", first_id(&stage.daemon, "items list --limit 1"));
     let before = stored_bytes(&stage.daemon);
     sql(&stage.daemon, "UPDATE finished SET expires_at = seq >> 21");
     settle(&stage.daemon);
@@ -129,7 +131,7 @@ fn expiry(bench: &Bench) -> Outcome {
 fn steady(bench: &Bench) -> Outcome {
     let rules = "service.order.processor = 'brief'\nprocessor.brief.keep_succeeded = '5s'";
     let stage = Traffic::mode("async").rules(rules).stage(bench);
-    let mut consoles = super::console::Consoles::open(&stage.daemon, &["overview", "items", "broken"]);
+    let mut consoles = Consoles::open(&stage.daemon, &["overview", "items", "broken"]);
     let mut peaks = [0; 2];
     let flow = stage.flow_while(|| {
         for peak in &mut peaks {
@@ -144,7 +146,7 @@ fn steady(bench: &Bench) -> Outcome {
 fn aged(stage: &Stage, bench: &Bench) -> Outcome {
     let ageing = stage.send(&stage.traffic, 200_000 / bench.shrink);
     let flow = stage.flow();
-    let waiting = crate::request::Request::order().header("prefer", "wait=30");
+    let waiting = Request::order().header("prefer", "wait=30");
     let alone = stage.send(&Traffic::mode("async").sending(waiting).expecting(&[200]).callers(1), 200);
     flow.with([
         Figure::time("The first 200,000 items", ageing.elapsed),
