@@ -63,7 +63,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// If `abandon` resolves first, the step under way is cut off and the outcome is unknown.
-    pub async fn run(mut self, abandon: impl Future<Output = ()>) -> Outcome {
+    pub async fn run(&mut self, abandon: impl Future<Output = ()>) -> Outcome {
         let stopped = self.requestor.as_ref().map(|requestor| {
             requestor.begin(&self.plan.target, self.work.header.id);
             requestor.stopped()
@@ -77,7 +77,8 @@ impl<'a> Attempt<'a> {
             Some(()) = futures::future::OptionFuture::from(stopped) => Err(cut_off("an operator stopped the requestor")),
             () = abandon => Err(cut_off("the node gave up the attempt: it was stopping, or had lost its lease")),
         };
-        let mut checkpoint = self.checkpoint;
+        self.requestor = None;
+        let mut checkpoint = std::mem::take(&mut self.checkpoint);
         match ran {
             Ok(()) => {
                 let reply = checkpoint.result.take().unwrap_or_else(|| Reply::empty(StatusCode::NO_CONTENT));

@@ -19,7 +19,8 @@ static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
 
 pub async fn run_claimed(engine: Arc<Engine>, mut claimed: mpsc::UnboundedReceiver<Claimed>, attempts: TaskTracker) {
     while let Some(claimed) = claimed.recv().await {
-        attempts.spawn(attempt(engine.clone(), claimed));
+        // Boxed, or its kilobytes would be copied at each step on the way to the scheduler.
+        attempts.spawn(Box::pin(attempt(engine.clone(), claimed)));
     }
 }
 

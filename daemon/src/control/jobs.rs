@@ -70,16 +70,14 @@ impl Jobs {
         );
     }
 
+    /// Oldest first.
     pub fn recent(&self) -> Vec<Job> {
         let jobs = self.0.lock();
-        let started = jobs
-            .values()
-            .filter(|entry| entry.targets.is_none())
-            .map(|entry| (entry.job.borrow().clone(), entry.changed_at));
-        started
-            .filter(|(job, changed_at)| job.state == JobState::Running || changed_at.elapsed() < SHOWN)
-            .map(|(job, _)| job)
-            .collect()
+        let is_recent =
+            |entry: &&Entry| entry.job.borrow().state == JobState::Running || entry.changed_at.elapsed() < SHOWN;
+        let mut started: Vec<_> = jobs.values().filter(|entry| entry.targets.is_none()).filter(is_recent).collect();
+        started.sort_by_key(|entry| entry.changed_at);
+        started.into_iter().map(|entry| entry.job.borrow().clone()).collect()
     }
 
     pub async fn watch(&self, id: u64) -> Answer<Job> {

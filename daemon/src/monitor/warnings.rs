@@ -35,6 +35,13 @@ pub fn all(evidence: &Evidence<'_>) -> Vec<Warning> {
     let of_queues =
         evidence.overview.queues.iter().flat_map(|queue| queue_rules.map(|rule| rule(evidence, queue))).flatten();
     let mut warnings: Vec<_> = rules.iter().flat_map(|rule| rule(evidence)).chain(of_queues).collect();
+    // One outage is one warning: a growing backlog already names the cause of its retries.
+    let growing: Vec<_> = warnings
+        .iter()
+        .filter(|w| w.code == Code::BacklogGrowing)
+        .map(|w| (w.target.clone(), w.cause.clone()))
+        .collect();
+    warnings.retain(|w| w.code != Code::ItemsRetrying || !growing.contains(&(w.target.clone(), w.cause.clone())));
     warnings.sort_by_key(|warning| (warning.level, warning.code));
     warnings
 }

@@ -205,7 +205,7 @@ async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
         tx.db.either("UPDATE OR ROLLBACK", "UPDATE")
     );
     let seqs = all.iter().flat_map(|(claimed, _)| claimed).map(|claimed| claimed.item.state.seq);
-    tx.db.batch(&sql, seqs.map(|seq| [seq.into(), run.into(), batch.now.into()]).collect()).await?;
+    tx.db.write(&sql, seqs.map(|seq| [seq.into(), run.into(), batch.now.into()]).collect()).await?;
     Ok(all)
 }
 

@@ -54,7 +54,7 @@ pub async fn move_up(tx: &mut Transaction, left: &[&State]) -> Result<()> {
     let sql = "UPDATE finished SET place = NULL WHERE seq IN (
                    SELECT f.seq FROM {batch} CROSS JOIN finished f
                    WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
-    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
+    tx.db.write(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
     promote(tx, left.iter().filter_map(|state| Some(state.order?.chain)).collect()).await
 }
 

@@ -56,7 +56,7 @@ pub(super) async fn add(tx: &mut Transaction, slot: i64) -> Result<()> {
     let arrivals = tx.effects.arrivals.iter().map(|(lane, count)| row(slot, lane, ARRIVED, "", *count));
     let sql = "INSERT INTO counts SELECT * FROM {batch} WHERE true
                ON CONFLICT (slot, queue, target, phase, cause) DO UPDATE SET n = counts.n + excluded.n";
-    tx.db.batch(sql, phases.chain(arrivals).collect()).await.map(drop)
+    tx.db.write(sql, phases.chain(arrivals).collect()).await
 }
 
 impl Store {

@@ -176,7 +176,7 @@ impl Store {
             transaction.db.begin().await?;
             let value = work(&mut transaction).await?;
             counts::add(&mut transaction, self.slot).await?;
-            transaction.db.execute("COMMIT", &[]).await.map_err(Error::while_committing)?;
+            transaction.db.commit().await.map_err(Error::while_committing)?;
             Ok(value)
         }
         .await;

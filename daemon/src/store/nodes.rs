@@ -45,7 +45,7 @@ pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: D
             db.execute(&sql, &[highest.into()]).await?;
         }
     }
-    db.execute("COMMIT", &[]).await?;
+    db.commit().await?;
     Ok((slot, highest.unwrap_or(0)))
 }
 

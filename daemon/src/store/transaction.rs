@@ -75,7 +75,7 @@ impl Transaction {
                 body[..].into(),
             ]);
         }
-        self.db.batch(&format!("{} INTO items SELECT * FROM {{batch}}", self.insert_verb()), rows).await.map(drop)
+        self.db.write(&format!("{} INTO items SELECT * FROM {{batch}}", self.insert_verb()), rows).await
     }
 
     /// Adds state rows, each to the table for its phase.
@@ -92,7 +92,7 @@ impl Transaction {
         for table in ["unfinished", "finished"] {
             let rows: Vec<_> =
                 states.iter().filter(|state| state.phase.table() == table).map(|state| state.args()).collect();
-            self.db.batch(&format!("{} INTO {table} SELECT * FROM {{batch}}", self.insert_verb()), rows).await?;
+            self.db.write(&format!("{} INTO {table} SELECT * FROM {{batch}}", self.insert_verb()), rows).await?;
         }
         Ok(())
     }
@@ -123,9 +123,6 @@ impl Transaction {
     async fn delete(&mut self, table: &str, seqs: impl Iterator<Item = i64>) -> Result<()> {
         let rows: Vec<_> = seqs.map(|seq| [seq.into()]).collect();
         self.bytes_written += 400 * rows.len();
-        self.db
-            .batch(&format!("DELETE FROM {table} WHERE seq IN (SELECT column1 FROM {{batch}})"), rows)
-            .await
-            .map(drop)
+        self.db.write(&format!("DELETE FROM {table} WHERE seq IN (SELECT column1 FROM {{batch}})"), rows).await
     }
 }
