@@ -1,12 +1,12 @@
 //! A configuration and the live things made from it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
 
 use crate::auth::{Authenticators, server_tls};
-use crate::config::{Config, Plan};
+use crate::config::{Action, Config, Plan};
 use crate::connector::Connector;
 use crate::metrics::Meter;
 use crate::model::{Name, Target, TargetKind};
@@ -24,6 +24,7 @@ pub struct Runtime {
     pub services: HashMap<Name, (Arc<Plan>, Arc<Meter>)>,
     /// Every service's `redact`, for items that may carry any service's data.
     all_redacted: Vec<String>,
+    secret_keys: HashSet<Target>,
 }
 
 impl Runtime {
@@ -56,7 +57,7 @@ impl Runtime {
         all_redacted.dedup();
         let (packages, services) =
             (config.packages.iter().map(package).collect(), config.services.keys().filter_map(service).collect());
-        Ok(Self { config, auth, tls, connectors, packages, services, all_redacted })
+        Ok(Self { secret_keys: secret_keys(&config), config, auth, tls, connectors, packages, services, all_redacted })
     }
 
     pub fn package_of(&self, plan: &Plan) -> Option<&Package> {
@@ -65,9 +66,25 @@ impl Runtime {
 
     pub fn mask(&self, target: &Target) -> Mask<'_> {
         let service = self.config.plans.get(target).and_then(|plan| plan.service.as_ref());
-        let mask = Mask { names: service.map_or(&self.all_redacted, |service| &service.redact), hides_key: false };
-        let is_secret = |name: &str| mask.hides(name);
-        let order_by = service.and_then(|service| service.order_by.as_ref());
-        Mask { hides_key: order_by.is_some_and(|expr| expr.reads_a_field(&is_secret)), ..mask }
+        let names = service.map_or(&self.all_redacted, |service| &service.redact);
+        Mask { names, hides_key: self.secret_keys.contains(target) }
     }
+}
+
+/// The services, and the connectors of queued calls, whose ordering keys are made from a redacted field.
+fn secret_keys(config: &Config) -> HashSet<Target> {
+    let mut targets = HashSet::new();
+    for (name, service) in &config.services {
+        let mask = Mask { names: &service.redact, hides_key: false };
+        let calls = service.steps.iter().filter_map(|step| match &step.action {
+            Action::Call(call) => Some((TargetKind::Connector, &call.connector, &call.order_by)),
+            _ => None,
+        });
+        for (kind, name, order_by) in calls.chain([(TargetKind::Service, name, &service.order_by)]) {
+            if order_by.as_ref().is_some_and(|expr| expr.reads_a_field(&|field: &str| mask.hides(field))) {
+                targets.insert(Target::new(kind, name));
+            }
+        }
+    }
+    targets
 }

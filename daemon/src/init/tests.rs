@@ -12,7 +12,7 @@ fn fronted(file: &str, bytes: impl AsRef<[u8]>) -> anyhow::Result<(String, Vec<S
     let text = Init { url: None, openapi, wsdl }.configuration()?;
     let config = config::parse(&text, Path::new("/a.toml"), Secrets::Read)?;
     let services = config.services.iter().map(|(name, s)| format!("{name}: {} ({})", s.endpoint(), s.mode.name()));
-    Ok((config.connectors["backend"].url.to_string(), services.collect(), text))
+    Ok((config.connectors["backend"].url.as_ref().unwrap().to_string(), services.collect(), text))
 }
 
 #[test]

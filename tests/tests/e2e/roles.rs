@@ -141,6 +141,7 @@ fn an_observer_who_calls_every_method_changes_nothing_and_sees_no_body_or_id() {
 fn a_redacted_field_is_not_shown_as_an_ordering_key() {
     let backend = Backend::start();
     let front = Front::new(&backend, "async").service("order_by = 'request.data.who.ssn'");
+    let front = front.steps("{ call = 'core', mode = 'queue', order_by = 'request.data.who.ssn' }");
     let daemon = Daemon::start(front.clone().service("redact = ['SSN']"));
     let id = daemon.succeeded(&daemon.submit("/loans/1", json!({ "who": { "ssn": "078-05" } }))).id;
     assert!(!json!([daemon.detail(&id), daemon.items()]).to_string().contains("078-05"));
