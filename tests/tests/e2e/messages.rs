@@ -99,8 +99,11 @@ fn a_message_is_a_request_and_its_result_is_the_reply() {
         assert!(reply["correlation_id"] == id && reply["bytes"].is_string(), "{reply}");
     }
     orders.ask(json!({ "value": { "sum": 5, "lines": [true, "a"] }, "reply_to": to }));
+    let many_frames = "0123456789".repeat(30_000);
+    orders.ask(json!({ "bytes": many_frames, "reply_to": to }));
     let calls = orders.backend.calls();
-    assert_eq!((calls.len(), &calls[1].body[..]), (3, &b"\0\xff"[..]));
+    assert_eq!((calls.len(), &calls[1].body[..]), (4, &b"\0\xff"[..]));
+    assert!(calls[3].text() == many_frames);
     assert_eq!(calls[2].json(), json!({ "sum": 5, "lines": [true, "a"] }));
     orders.assert_all_settled(&daemon);
 }

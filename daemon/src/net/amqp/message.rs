@@ -2,16 +2,17 @@
 
 use bytes::Bytes;
 use fe2o3_amqp::types::messaging::{self, AmqpValue, ApplicationProperties, Body, Data, Header, Properties};
-use fe2o3_amqp::types::primitives::{LazyValue, SimpleValue, Symbol, Value};
+use fe2o3_amqp::types::primitives::{SimpleValue, Symbol, Value};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{id, value};
+use super::id;
+use super::value::{self, Encoded};
 use crate::model::{Message, Unreadable, header};
 use crate::net::strip_hop_by_hop;
 
-pub type Incoming = messaging::Message<Body<LazyValue>>;
+pub type Incoming = messaging::Message<Body<Encoded>>;
 pub type Outgoing = messaging::Message<Body<String>>;
 
 const MAX_PROPERTIES: usize = 1000;
@@ -64,13 +65,11 @@ fn header_value(text: String) -> Option<HeaderValue> {
 }
 
 impl Read {
-    fn take_body(&mut self, body: Body<LazyValue>) -> Result<(), String> {
-        let mut decode = |lazy: LazyValue| {
-            value::decode(&lazy).inspect_err(|_| self.message.body = Bytes::copy_from_slice(lazy.as_slice()))
-        };
+    fn take_body(&mut self, body: Body<Encoded>) -> Result<(), String> {
+        let mut decode = |Encoded(bytes)| value::decode(&bytes).inspect_err(|_| self.message.body = bytes.into());
         let value = match body {
             Body::Empty => Value::Null,
-            Body::Value(AmqpValue(lazy)) => decode(lazy)?,
+            Body::Value(AmqpValue(encoded)) => decode(encoded)?,
             Body::Sequence(sections) => {
                 Value::List(sections.into_iter().flat_map(|section| section.0).map(decode).collect::<Result<_, _>>()?)
             }

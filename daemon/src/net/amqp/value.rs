@@ -1,19 +1,44 @@
 //! AMQP's typed values as JSON and as text.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fe2o3_amqp::types::primitives::{LazyValue, Value};
+use fe2o3_amqp::types::primitives::Value;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, utf8_percent_encode};
+use serde::de::{Deserialize, Deserializer, Visitor};
 use serde_json::{Value as Json, json};
 
 const MAX_DEPTH: usize = 64;
 
+/// A value that is yet to be decoded. The library's own `LazyValue` fails on a message of more than one frame.
+pub struct Encoded(pub Vec<u8>);
+
+impl<'de> Deserialize<'de> for Encoded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Whole;
+
+        impl Visitor<'_> for Whole {
+            type Value = Encoded;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("an AMQP value")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Encoded, E> {
+                Ok(Encoded(bytes.to_vec()))
+            }
+        }
+
+        // Asked by this name, the library gives the next value's bytes.
+        deserializer.deserialize_newtype_struct("__LAZY_VALUE", Whole)
+    }
+}
+
 /// The library recurses with no limit, so a value's nesting is measured before it is decoded.
-pub fn decode(value: &LazyValue) -> Result<Value, String> {
-    let mut rest = value.as_slice();
+pub fn decode(encoded: &[u8]) -> Result<Value, String> {
+    let mut rest = encoded;
     constructor(&mut rest, MAX_DEPTH)
         .and_then(|code| skip(code, &mut rest, MAX_DEPTH))
         .ok_or_else(|| format!("the body is malformed, or nested over {MAX_DEPTH} deep"))?;
-    serde_amqp::from_slice(value.as_slice()).map_err(|cause| format!("the body is malformed: {cause}"))
+    serde_amqp::from_slice(encoded).map_err(|cause| format!("the body is malformed: {cause}"))
 }
 
 /// Gives a value's format code, having passed over any descriptors. Each of those counts as a level.
@@ -104,7 +129,7 @@ mod tests {
     use super::*;
 
     fn decoded(bytes: &[u8]) -> Result<Json, String> {
-        decode(&serde_amqp::from_slice(bytes).unwrap()).map(to_json)
+        decode(bytes).map(to_json)
     }
 
     fn nested_lists(depth: u32) -> Vec<u8> {
@@ -118,6 +143,13 @@ mod tests {
         for depth in [65, 200_000] {
             assert!(decoded(&nested_lists(depth)).unwrap_err().contains("nested"));
         }
+    }
+
+    #[test]
+    fn a_value_is_taken_whole_from_one_frame_or_from_several() {
+        let bytes = nested_lists(3);
+        assert_eq!(serde_amqp::from_slice::<Encoded>(&bytes).unwrap().0, bytes);
+        assert_eq!(serde_amqp::from_reader::<Encoded>(&bytes[..]).unwrap().0, bytes);
     }
 
     #[test]
