@@ -130,7 +130,8 @@ fn listeners_and_connectors_outlast_a_restart_of_the_broker() {
     rabbit.resume();
     daemon.succeeded(&during);
     assert_eq!(Vec::from_iter(events.rest().iter().map(|event| event["bytes"].clone())), ["\"before\"", "\"during\""]);
-    // One reply was stored while the broker was away, and the redelivery earns another.
+    // One reply was stored while the broker was away, and backed off for as long. The redelivery earns another.
+    daemon.ask("items requeue --connector orders.replies --status scheduled --yes");
     assert!(orders.replies.take(2).iter().all(|reply| status(reply) == "200" && reply["correlation_id"] == "held"));
     until("the warning to clear", || daemon.rows("listeners list")[0]["last_error"].is_null());
     assert_eq!((status(&orders.ask(orders.order("after", json!({})))), orders.backend.count()), ("200", 2));
