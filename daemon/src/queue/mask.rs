@@ -53,8 +53,9 @@ impl Mask<'_> {
             // The text is UTF-8 now, whatever it was.
             let relabelled =
                 message.content_type().filter(|_| !text.is_ascii() || text.len() * 2 <= message.body.len());
-            let relabelled = relabelled.and_then(|mime| format!("{}; charset=utf-8", mime.essence_str()).parse().ok());
-            headers.extend(relabelled.map(|value| (CONTENT_TYPE, value)));
+            if let Some(Ok(value)) = relabelled.map(|mime| format!("{}; charset=utf-8", mime.essence_str()).parse()) {
+                headers.insert(CONTENT_TYPE, value);
+            }
         }
         Message::new(headers, text.into())
     }

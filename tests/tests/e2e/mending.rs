@@ -160,6 +160,18 @@ fn secrets_are_masked_everywhere_but_in_an_export() {
 }
 
 #[test]
+fn a_masked_body_in_another_charset_is_labelled_as_it_is_shown() {
+    let daemon = Daemon::start(Front::to("http://127.0.0.1:1", "async").service("redact = ['pin']"));
+    daemon.ask("queues pause service");
+    let latin = b"{\"pin\": 1, \"town\": \"K\xf6ln\"}";
+    let id = daemon.request("POST", "/loans/1").body("application/json; charset=latin1", latin).send().receipt();
+    let shown = daemon.detail(&id).request.unwrap();
+    let labels: Vec<_> = shown.headers.iter().filter(|(name, _)| name == "content-type").collect();
+    assert_eq!(json!(labels), json!([["content-type", "application/json; charset=utf-8"]]));
+    assert!(String::from_utf8(shown.body.0).unwrap().contains("Köln"));
+}
+
+#[test]
 fn a_trial_runs_the_steps_and_stores_nothing() {
     let backend = Backend::start();
     backend.always(423);
