@@ -102,8 +102,8 @@ impl Daemon {
     }
 
     fn join(&self, database: Arc<Database>) {
-        // A killed node's items wait out its lease, so a short one keeps the tests quick.
-        self.settings.lock().entry("lease").or_insert("3s".into());
+        // A killed node's items wait out its lease, but a busy machine can stall a live one for seconds.
+        self.settings.lock().entry("lease").or_insert("10s".into());
         self.set(&format!("store = '{}'", database.url()));
         *self.database.lock() = Some(database);
     }

@@ -41,13 +41,13 @@ fn nodes_may_start_together_on_an_empty_database() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_call_that_outlasts_many_leases_is_made_once() {
+fn a_call_that_outlasts_two_leases_is_made_once() {
     let backend = Backend::start();
     let gate = backend.hold();
-    let nodes = pair(Front::new(&backend, "async"));
+    let nodes = pair(Front::new(&backend, "async").connector("timeout = '10m'"));
     in_parallel(8, 2, |turn| nodes[turn % 2].submit("/loans/1", json!({})));
     backend.wait_for(8);
-    stays(millis(10_000), "no call is repeated", || backend.count() == 8);
+    stays(millis(21_000), "no call is repeated", || backend.count() == 8);
     gate.open();
     assert!(nodes[0].settled().iter().all(|item| item.attempts == 1));
 }

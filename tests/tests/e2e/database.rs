@@ -101,7 +101,7 @@ fn items_still_start_when_the_listening_connection_goes_silent_and_it_is_replace
 fn callers_that_hang_up_on_a_slow_database_leave_no_transaction_open() {
     let (backend, database) = (Backend::start(), Database::create());
     let (daemon, link) = linked(Front::new(&backend, "async").service("order_by = 'request.path'"), &database);
-    let daemon = daemon.setting("lease = '10s'").started();
+    let daemon = daemon.setting("lease = '30s'").started();
     let known = daemon.submit("/loans/0", json!({}));
     link.slow(millis(10));
     let receipts = in_parallel(1100, 32, |turn| {

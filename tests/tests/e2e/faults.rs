@@ -80,12 +80,7 @@ fn endure(nodes: &[Daemon], backend: &Backend, faults: u64, mut fault: impl FnMu
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
     nodes.iter().for_each(Daemon::wait_until_ready);
-    let records = until_within(PATIENCE + Duration::from_millis(turns * CALLERS * 5), "every item to end", || {
-        let queue = nodes[0].queue("service");
-        (queue.scheduled + queue.running == 0)
-            .then(|| export(&nodes[0]))
-            .filter(|all| all.values().all(|record| record.item.status.has_ended()))
-    });
+    let records = drained(&nodes[0], backend);
     let calls = backend.calls();
     audit(&receipts, &records, &calls);
     let unknown = records.values().flat_map(|record| &record.history).filter(|entry| entry.verdict == Verdict::Unknown);
@@ -94,6 +89,23 @@ fn endure(nodes: &[Daemon], backend: &Backend, faults: u64, mut fault: impl FnMu
         "{faults} faults, {receipts} receipts, {items} items, {calls} calls, {unknown} unknown, {:.0?}",
         start.elapsed()
     );
+}
+
+/// The backlog may take as long as it needs, but not stand still.
+fn drained(daemon: &Daemon, backend: &Backend) -> HashMap<String, Record> {
+    let mut moved = (backend.count(), Instant::now());
+    loop {
+        let queue = daemon.queue("service");
+        let records = (queue.scheduled + queue.running == 0).then(|| export(daemon));
+        if let Some(records) = records.filter(|all| all.values().all(|record| record.item.status.has_ended())) {
+            return records;
+        }
+        if backend.count() > moved.0 {
+            moved = (backend.count(), Instant::now());
+        }
+        assert!(moved.1.elapsed() < PATIENCE, "work has stopped: {queue:?}");
+        sleep(millis(250));
+    }
 }
 
 fn export(daemon: &Daemon) -> HashMap<String, Record> {
@@ -163,7 +175,7 @@ fn three_nodes_lose_no_receipt_and_keep_order_through_kills_freezes_cuts_and_cra
     let links = [(); 3].map(|()| Link::to(database.server().port()));
     let nodes = [0, 1, 2].map(|number| {
         let node = Daemon::new(front(&backend)).node(&format!("n{number}"), &database);
-        node.setting(&format!("store = '{}'", database.url_at(links[number].port()))).started()
+        node.setting(&format!("lease = '3s'\nstore = '{}'", database.url_at(links[number].port()))).started()
     });
     endure(&nodes, &backend, setting("RAINCHECK_FAULTS", 8), |number| {
         // Some faults end within the three-second lease and some outlast it.

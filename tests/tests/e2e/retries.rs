@@ -63,7 +63,9 @@ fn every_two_attempts_have_a_backoff_between_them() {
     let backend = obliging();
     let policy = "max_attempts = 50\nbackoff = { first = '10ms', factor = 2, max = '40ms' }";
     let daemon = Daemon::start(Front::new(&backend, "queue-on-error").processor(policy));
-    assert_eq!(daemon.broken(&daemon.submit("/loans/423", json!({}))).attempts, 50);
+    let id = daemon.submit("/loans/423", json!({}));
+    (1..=50).for_each(|count| drop(backend.wait_for(count)));
+    assert_eq!(daemon.broken(&id).attempts, 50);
     let least = [10, 20].into_iter().chain([40; 47]).map(|backoff| millis(backoff * 9 / 10 - 1));
     for (pair, least) in backend.calls().windows(2).zip(least) {
         assert!(pair[1].at - pair[0].at >= least, "{:?} is under {least:?}", pair[1].at - pair[0].at);
