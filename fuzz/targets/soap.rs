@@ -1,0 +1,43 @@
+//! Any body is read or refused, and typed data survives being written and read again.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use raincheck_fuzz::model::soap::{Fault, Fields, Source, Version};
+use raincheck_fuzz::model::{Message, xml};
+use serde_json::{Value, json};
+
+static FIELDS: LazyLock<Fields> = LazyLock::new(|| {
+    let declared = json!({
+        "S": "string?", "T": "token?", "I": ["int"], "U": "unsignedLong?", "D": "decimal?", "F": "double?",
+        "B": "boolean?", "W": "dateTime?", "P": "duration?", "X": "base64Binary?", "N?": { "L": ["string"] },
+    });
+    serde_json::from_str(&declared.to_string()).expect("valid fields")
+});
+
+fn typed(message: &Message) -> Option<Value> {
+    let source = Source::of(message).ok()?;
+    let envelope = source.envelope().ok()?;
+    _ = envelope.mandatory_header();
+    envelope.typed(&FIELDS).ok()
+}
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    let content_type = match body.starts_with(b"--") {
+        true => r#"multipart/related; type="application/xop+xml"; boundary=b"#,
+        false => "text/xml",
+    };
+    let message = Message::typed(content_type, body.to_vec());
+    _ = message.data();
+    if let Some(fault) = Fault::find(&message) {
+        for version in [Version::V11, Version::V12] {
+            let reply = fault.reply(version, "urn:x", Some("id"));
+            assert!(xml::parse(&reply.message.text().expect("text")).is_ok(), "{reply:?}");
+        }
+    }
+    if let Some(data) = typed(&message) {
+        let element = FIELDS.element("Op", "urn:x", &data).expect("what was read can be written");
+        assert_eq!(typed(&Version::V12.message(&element)), Some(data));
+    }
+});
