@@ -23,6 +23,7 @@ pub mod store;
 
 pub mod artifact;
 pub mod init;
+pub mod limits;
 
 pub mod config;
 

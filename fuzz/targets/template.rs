@@ -10,8 +10,12 @@ use raincheck_fuzz::model::{ItemId, Message, Request, xml};
 use serde_json::{Value, json};
 
 static KNOWN: LazyLock<[Template; 3]> = LazyLock::new(|| {
-    [r#"["{{ request.data.t }}", {{ request.data.t }}]"#, "<a><![CDATA[{{ request.data.t }}]]></a>", "{{ request.data.t }}"]
-        .map(|source| source.to_owned().try_into().expect("a valid template"))
+    [
+        r#"["{{ request.data.t }}", {{ request.data.t }}]"#,
+        "<a><![CDATA[{{ request.data.t }}]]></a>",
+        "{{ request.data.t }}",
+    ]
+    .map(|source| source.to_owned().try_into().expect("a valid template"))
 });
 
 libfuzzer_sys::fuzz_target!(|input: &str| {

@@ -1,14 +1,16 @@
 //! The program: its command line, and the daemon's start and end.
 
+mod listeners;
 mod logging;
 mod run;
+mod systemd;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use raincheck_common::text::visible;
 
 use crate::activity::Runtime;
@@ -23,6 +25,8 @@ struct Arguments {
     /// The configuration
     #[arg(long, global = true, value_name = "FILE", default_value = "/etc/raincheck/raincheck.toml")]
     config: PathBuf,
+    #[command(flatten)]
+    logging: logging::Logging,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -43,12 +47,20 @@ enum Command {
     HashPassword,
     /// Prints a JSON Schema of the configuration, for editors
     Schema,
+    /// Writes the manual pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
+    /// Prints a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { config, command } = Arguments::parse();
+    let Arguments { config, logging, command } = Arguments::parse();
     let done = match command {
-        None => run::daemon(&config),
+        None => logging.start().and_then(|()| run::daemon(&config)),
+        Some(Command::Man { folder }) => clap_mangen::generate_to(Arguments::command(), &folder)
+            .with_context(|| format!("cannot write to {}", folder.display())),
+        Some(Command::Completions { shell }) => print(&completions(shell)),
         Some(Command::Check { no_secrets }) => check(&config, no_secrets),
         Some(Command::Init(init)) => init.configuration().and_then(|text| print(&text)),
         Some(Command::Export(export)) => export.run(&config).and_then(|text| print(&text)),
@@ -68,6 +80,12 @@ fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "raincheckd", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 fn check(path: &std::path::Path, no_secrets: bool) -> anyhow::Result<()> {

@@ -6,64 +6,55 @@ use std::time::Duration;
 
 use anyhow::Context;
 use raincheck_common::text::visible;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
+use super::listeners::{Inherited, Listeners};
+use super::systemd;
 use crate::activity::{Engine, Runtime};
 use crate::agent::{self, Steering};
-use crate::config::{self, Address, Config, Secrets};
+use crate::config::{self, Config, Secrets};
 use crate::control::{self, Controller, Socket};
-use crate::ingress;
 use crate::monitor::{self, Monitor};
 use crate::queue::Queue;
 use crate::store::Store;
+use crate::{ingress, limits};
 
 /// After the grace, for abandoned attempts to be written down as such.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
 pub fn daemon(path: &Path) -> anyhow::Result<()> {
-    super::logging::start();
+    let inherited = Inherited::take()?;
     let config = config::load(path, Secrets::Read)?;
+    limits::apply(&config.daemon).context("cannot raise the limit on open files")?;
     // One core is left for the store's thread, or its server.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().saturating_sub(1).max(1));
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let ended = tokio.block_on(run(config, path));
+    let ended = tokio.block_on(run(config, path, inherited));
     tokio.shutdown_timeout(Duration::from_secs(1));
     ended
 }
 
-fn listen(address: Address) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.0.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address.0)?;
-        socket.listen(4096)
-    };
-    bind().with_context(|| format!("cannot listen on {}", address.0))
-}
-
-async fn run(config: Config, path: &Path) -> anyhow::Result<()> {
+async fn run(config: Config, path: &Path, inherited: Inherited) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
-    let (settings, control_address) = (config.daemon.clone(), config.control.listen);
+    let settings = config.daemon.clone();
 
     // All that can refuse the start comes before the store hears of this node.
     let socket = Socket::bind(&settings.socket, &config.control)?;
     let runtime = Runtime::new(config, &settings.node, None)?;
-    let http = listen(settings.listen)?;
-    let https = settings.tls.as_ref().and_then(|tls| tls.listen).map(listen).transpose()?;
-    let control_tls = control_address.map(listen).transpose()?;
+    let Listeners { http, https, control: control_tls, metrics } = inherited.listen(&runtime.config)?;
     let store = Store::open(&settings.store, &settings.node, settings.lease.0).await?;
 
     let (queue, claimed) = Queue::start(store.clone(), settings.node.clone());
     let engine = Engine::new(runtime, queue);
     let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
     duties.spawn(agent::run_claimed(engine.clone(), claimed, attempts.clone()));
-    let controller =
-        Controller::new(start_duties(&engine, settings.lease.0, &mut duties).await?, std::path::absolute(path)?);
+    let monitor = start_duties(&engine, settings.lease.0, &mut duties).await?;
+    metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
+    let controller = Controller::new(monitor, std::path::absolute(path)?);
     duties.spawn(control::obey_orders(controller.clone()));
     duties.spawn(control::serve_socket(controller.clone(), socket));
     control_tls.map(|listener| duties.spawn(control::serve_tls(controller.clone(), listener)));
@@ -71,6 +62,7 @@ async fn run(config: Config, path: &Path) -> anyhow::Result<()> {
     https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true)));
     let (kind, location) = store.describe();
     tracing::info!("node {} is serving on {}, with the {kind} store {location}", settings.node, settings.listen.0);
+    systemd::ready();
 
     loop {
         tokio::select! {
@@ -107,11 +99,16 @@ async fn start_duties(engine: &Arc<Engine>, lease: Duration, duties: &mut JoinSe
     duties.spawn(agent::run_on_schedule(steering));
     duties.spawn(agent::prune_forever(engine.clone()));
     duties.spawn(monitor.clone().watch());
+    duties.spawn(systemd::feed_watchdog());
+    duties.spawn(systemd::report_status(monitor.clone()));
     Ok(monitor)
 }
 
 async fn reload(controller: Arc<Controller>) {
-    match controller.reload().await {
+    systemd::reloading();
+    let reloaded = controller.reload().await;
+    systemd::ready();
+    match reloaded {
         Ok(changed) => {
             changed.needs_restart.iter().for_each(|key| tracing::warn!("{key} takes effect only after a restart"));
             _ = controller.audit("SIGHUP", "reload", "configuration").await;
@@ -122,7 +119,9 @@ async fn reload(controller: Arc<Controller>) {
 
 /// Callers are still served while the agents' attempts finish, so that a restart is as short as it can be for them.
 async fn stop(engine: &Engine, controller: &Controller, attempts: &TaskTracker) {
-    let deadline = Instant::now() + engine.runtime.load().config.daemon.shutdown_grace.0;
+    let grace = engine.runtime.load().config.daemon.shutdown_grace.0;
+    systemd::stopping(grace + LAST_WORDS * 3);
+    let deadline = Instant::now() + grace;
     engine.leaving.cancel();
     controller.set_draining(true).await;
     attempts.close();

@@ -1,6 +1,7 @@
 //! `[daemon]`, `[control]` and `[warnings]`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -18,12 +19,18 @@ pub struct Daemon {
     pub store: StoreAddress,
     /// The control socket.
     pub socket: FilePath,
+    /// Where Prometheus metrics are served, at `/metrics`; nowhere by default.
+    pub metrics: Option<Address>,
     /// This node's name; the host's by default.
     pub node: String,
     /// How long after a node goes silent its attempts are given to others.
     pub lease: Span,
     /// The longest request or reply body.
     pub max_body: Size,
+    /// The most connections from callers at once.
+    pub max_connections: NonZeroU32,
+    /// The memory for long request bodies. Backends' replies and parsed bodies each have as much again.
+    pub max_buffered: Size,
     /// How long attempts may take to finish after SIGTERM.
     pub shutdown_grace: Span,
 }
@@ -35,9 +42,12 @@ impl Default for Daemon {
             tls: None,
             store: StoreAddress::Sqlite(in_systemd_folder("STATE_DIRECTORY", "raincheck.db")),
             socket: in_systemd_folder("RUNTIME_DIRECTORY", "raincheck.sock"),
+            metrics: None,
             node: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             lease: Span::seconds(15),
             max_body: Size(10 << 20),
+            max_connections: const { NonZeroU32::new(10_000).unwrap() },
+            max_buffered: Size(48 << 20),
             shutdown_grace: Span::seconds(30),
         }
     }
@@ -58,6 +68,9 @@ impl Daemon {
             ("daemon.tls.listen", tls_listen(self) != tls_listen(new)),
             ("daemon.store", self.store != new.store),
             ("daemon.socket", self.socket != new.socket),
+            ("daemon.metrics", self.metrics != new.metrics),
+            ("daemon.max_connections", self.max_connections != new.max_connections),
+            ("daemon.max_buffered", self.max_buffered.0 != new.max_buffered.0),
             ("daemon.node", self.node != new.node),
             ("daemon.lease", self.lease != new.lease),
         ];

@@ -20,11 +20,24 @@ use super::Controller;
 use super::session::{Person, Session};
 use super::wire::Frames;
 use crate::config;
+use crate::limits::{Overload, Seat, Seats};
 
 /// How long someone who has no role may stay connected: enough to log in, or to be told why not.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const CALLS_AT_ONCE: usize = 32;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Apart, so that strangers on the network cannot keep out those on the machine.
+static LOCAL: Seats = Seats::new(256);
+static REMOTE: Seats = Seats::new(256);
+
+fn take_seat(seats: &'static Seats) -> Option<Seat> {
+    let seat = seats.take();
+    if seat.is_none() {
+        Overload::ControlConnections.note();
+    }
+    seat
+}
 
 /// The socket's file is removed when this is dropped.
 pub struct Socket {
@@ -65,9 +78,13 @@ pub async fn serve_socket(controller: Arc<Controller>, socket: Socket) {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let controller = controller.clone();
+        let Ok(peer) = stream.peer_cred() else { continue };
+        let (seat, controller) = (take_seat(&LOCAL), controller.clone());
+        if seat.is_none() && !is_owner(peer.uid().into()) {
+            continue;
+        }
         tokio::spawn(async move {
-            let Ok(peer) = stream.peer_cred() else { return };
+            let _seat = seat;
             // The user database may be across a network.
             let Ok(person) = tokio::task::spawn_blocking(move || unix_user(peer.uid().into(), peer.gid().into())).await
             else {
@@ -78,6 +95,10 @@ pub async fn serve_socket(controller: Arc<Controller>, socket: Socket) {
     }
 }
 
+fn is_owner(uid: Uid) -> bool {
+    uid.is_root() || uid == Uid::effective()
+}
+
 fn unix_user(uid: Uid, gid: Gid) -> Person {
     let name = User::from_uid(uid).ok().flatten().map(|user| user.name);
     let gids = name
@@ -86,7 +107,7 @@ fn unix_user(uid: Uid, gid: Gid) -> Person {
         .unwrap_or_else(|| vec![gid]);
     Person::Unix {
         name: name.unwrap_or_else(|| format!("uid {uid}")),
-        is_owner: uid.is_root() || uid == Uid::effective(),
+        is_owner: is_owner(uid),
         groups: gids.into_iter().filter_map(|gid| Some(Group::from_gid(gid).ok()??.name)).collect(),
     }
 }
@@ -98,8 +119,9 @@ pub async fn serve_tls(controller: Arc<Controller>, listener: TcpListener) {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let controller = controller.clone();
+        let (Some(seat), controller) = (take_seat(&REMOTE), controller.clone()) else { continue };
         tokio::spawn(async move {
+            let _seat = seat;
             _ = stream.set_nodelay(true);
             if let Ok(Ok(stream)) = timeout(LOGIN_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await {
                 converse(Session::new(controller, None, Some(from.ip().to_canonical())), stream).await;

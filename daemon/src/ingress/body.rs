@@ -3,38 +3,105 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::limits::{Overload, REQUESTS, SMALL};
+use crate::model::parsed_bytes;
 use crate::service::Problem;
 
-const SILENCE: Duration = Duration::from_secs(30);
+/// How far a sender may fall behind [`SLOWEST`]. Being ahead earns no more than this.
+const SLACK: Duration = Duration::from_secs(30);
+/// In bytes a second.
+const SLOWEST: u32 = 4096;
+/// A burst is waited out; for longer than this, the caller had better go elsewhere.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
 pub fn too_large(limit: usize) -> Problem {
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"))
 }
 
-pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
+pub async fn read<B>(body: B, headers: &HeaderMap, limit: usize) -> Result<Bytes, Problem>
+where
+    B: Body<Data = Bytes, Error: std::fmt::Display> + Unpin,
+{
     let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit);
-    let announced = announced.ok_or_else(|| too_large(limit))?;
     // A copy, so that a body that waits does not pin the connection's read buffer.
-    let mut bytes = Vec::with_capacity(announced);
-    while !body.is_end_stream() {
-        let frame = tokio::time::timeout(SILENCE, body.frame()).await;
-        match frame.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))? {
-            None => break,
-            Some(Err(cause)) => {
-                return Err(Problem::new(StatusCode::BAD_REQUEST, format!("the body is incomplete: {cause}")));
-            }
-            Some(Ok(frame)) => {
-                let data = frame.data_ref().map_or(&[][..], |data| data);
-                if bytes.len() + data.len() > limit {
-                    return Err(too_large(limit));
-                }
-                bytes.extend_from_slice(data);
-            }
+    let mut buffer = REQUESTS.buffer(announced.ok_or_else(|| too_large(limit))?);
+    let mut sender = Sender { body, limit, received: 0, slack: SLACK };
+    while let Some(data) = sender.next().await? {
+        if buffer.push(&data, WAIT_FOR_ROOM).await.is_err() {
+            drop((buffer, data));
+            // Closing on a caller who is still sending would reset the connection before they had read why.
+            while sender.next().await?.is_some() {}
+            return Err(no_room());
         }
     }
-    Ok(bytes.into())
+    if parsed_bytes() > REQUESTS.size() && (buffer.filled() > SMALL || headers.contains_key(CONTENT_ENCODING)) {
+        Box::pin(timeout(WAIT_FOR_ROOM, room_to_parse())).await.map_err(|_| no_room())?;
+    }
+    Ok(buffer.finish())
+}
+
+/// Parsing cannot wait, and is many times the size of what it reads. So what may yet be parsed waits here.
+async fn room_to_parse() {
+    while parsed_bytes() > REQUESTS.size() {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn no_room() -> Problem {
+    Overload::RequestMemory.note();
+    Problem::unavailable("there is no memory to spare for a body this long just now; send the request again")
+}
+
+struct Sender<B> {
+    body: B,
+    limit: usize,
+    received: usize,
+    slack: Duration,
+}
+
+impl<B: Body<Data = Bytes, Error: std::fmt::Display> + Unpin> Sender<B> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Problem> {
+        if self.body.is_end_stream() {
+            return Ok(None);
+        }
+        let too_slow = |_| {
+            let text = format!("the body stopped coming, or came at under {SLOWEST} bytes a second");
+            Problem::new(StatusCode::REQUEST_TIMEOUT, text)
+        };
+        let deadline = Instant::now() + self.slack;
+        let frame = tokio::time::timeout_at(deadline, self.body.frame()).await.map_err(too_slow)?.transpose();
+        let frame =
+            frame.map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, format!("the body is incomplete: {cause}")))?;
+        let Some(data) = frame.map(|frame| frame.into_data().unwrap_or_default()) else { return Ok(None) };
+        self.received += data.len();
+        if self.received > self.limit {
+            return Err(too_large(self.limit));
+        }
+        if !self.body.is_end_stream() {
+            let earned = Duration::from_secs(data.len() as u64) / SLOWEST;
+            self.slack = (deadline.saturating_duration_since(Instant::now()) + earned).min(SLACK);
+        }
+        Ok(Some(data))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trickle_is_cut_off_and_a_slow_link_is_not() {
+    use futures::StreamExt;
+    let send = async |bytes_a_second: usize| {
+        let frames = futures::stream::iter(0..100).then(|_| async move {
+            sleep(Duration::from_secs(1)).await;
+            Ok::<_, String>(hyper::body::Frame::data(Bytes::from(vec![0; bytes_a_second])))
+        });
+        let body = http_body_util::StreamBody::new(Box::pin(frames));
+        read(body, &HeaderMap::new(), usize::MAX).await.map(|body| body.len()).map_err(|problem| problem.status)
+    };
+    assert_eq!(send(5000).await, Ok(500_000));
+    assert_eq!(send(100).await, Err(StatusCode::REQUEST_TIMEOUT));
 }

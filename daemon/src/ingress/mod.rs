@@ -7,8 +7,10 @@ mod items;
 mod prefer;
 mod rest;
 mod router;
+mod scrape;
 mod server;
 mod soap;
 
 pub use amqp::listen;
+pub use scrape::serve_metrics;
 pub use server::serve;

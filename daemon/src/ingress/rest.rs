@@ -91,11 +91,11 @@ pub async fn receive(
     let package = package.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such package"))?;
     let Message { headers, body: bytes, .. } = &mut request.message;
     let identity = if runtime.auth.needs_body(&package.config) {
-        *bytes = body::read(body, limit).await?;
+        *bytes = body::read(body, headers, limit).await?;
         identify(runtime, package, peer, headers, Some(bytes)).await?
     } else {
         let identity = identify(runtime, package, peer, headers, None).await?;
-        *bytes = body::read(body, limit).await?;
+        *bytes = body::read(body, headers, limit).await?;
         identity
     };
     request.caller.clone_from(&identity.caller);

@@ -1,24 +1,32 @@
 //! HTTP connections.
 
 use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::header::COOKIE;
+use futures::FutureExt;
+use http::header::{CONNECTION, COOKIE};
 use http::{HeaderMap, HeaderValue, StatusCode};
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulConnection;
+use nix::errno::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
-use super::rest::{problem_reply, respond};
+use super::rest::{Response, problem_reply, respond};
 use super::router::route;
 use crate::activity::Engine;
 use crate::auth::Peer;
+use crate::limits::{CALLERS, Overload, Seat, TURNED_AWAY};
 use crate::model::Reply;
 use crate::service::Problem;
 
@@ -27,73 +35,156 @@ use crate::service::Problem;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 200;
+/// When the daemon stops, a request may already be on its way over a connection that looks idle. This is its time to
+/// arrive.
+const LINGER: Duration = Duration::from_secs(1);
+/// For a caller past the limit to ask, and be told so.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// What an HTTP/2 caller may send ahead of its being read, on one stream. A connection's is four times this.
+const WINDOW: u32 = 128 << 10;
 
 /// Serves until the daemon is stopping.
 pub async fn serve(engine: Arc<Engine>, listener: TcpListener, tls: bool) {
-    while let Some(accepted) = engine.stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, from)) => {
-                drop(stream.set_nodelay(true));
-                let (address, shared) = (from.ip().to_canonical(), engine.clone());
-                match tls.then(|| engine.runtime.load().tls.clone()) {
-                    None => drop(engine.tasks.spawn(serve_http1(shared, stream, Peer::plain(address)))),
-                    Some(Some(tls)) => drop(engine.tasks.spawn(serve_tls(shared, stream, address, tls))),
-                    Some(None) => {}
-                }
+    while let Some(accepted) = engine.stopping.run_until_cancelled(accept(&listener)).await {
+        welcome(&engine, accepted, tls);
+    }
+    // Closing the listener would reset the connections that the kernel has already made.
+    while let Some(Ok(accepted)) = listener.accept().now_or_never() {
+        welcome(&engine, accepted, tls);
+    }
+}
+
+pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::EMFILE | Errno::ENFILE)) => {
+                Overload::Descriptors.note();
             }
-            Err(error) => {
-                tracing::debug!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
+            Err(error) => tracing::debug!("cannot accept a connection: {error}"),
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: bool) {
+    drop(stream.set_nodelay(true));
+    let (seat, admitted) = CALLERS.take().map_or_else(|| (TURNED_AWAY.take(), false), |seat| (Some(seat), true));
+    if !admitted {
+        Overload::Connections.note();
+    }
+    let Some(seat) = seat else { return };
+    // Its own token, so that connections do not all contend for one lock each time they wake.
+    let visit = Visit { engine: engine.clone(), stopping: engine.stopping.child_token(), admitted, _seat: seat };
+    let address = from.ip().to_canonical();
+    match tls.then(|| engine.runtime.load().tls.clone()) {
+        None => spawn(engine, admitted, visit.http1(stream, Peer::plain(address))),
+        Some(Some(tls)) => spawn(engine, admitted, visit.tls(stream, address, tls)),
+        Some(None) => {}
+    }
+}
+
+fn spawn(engine: &Engine, admitted: bool, connection: impl Future<Output = ()> + Send + 'static) {
+    match admitted {
+        true => drop(engine.tasks.spawn(connection)),
+        false => drop(tokio::spawn(timeout(REFUSAL_TIMEOUT, connection))),
+    }
+}
+
+struct Visit {
+    engine: Arc<Engine>,
+    stopping: CancellationToken,
+    /// If not, it is past the limit on connections.
+    admitted: bool,
+    _seat: Seat,
+}
+
+impl Visit {
+    async fn answer(&self, peer: &Peer, request: http::Request<Incoming>, admitted: bool) -> Response {
+        // A daemon that is busy must not be taken for dead.
+        if admitted || request.uri().path() == "/_health" {
+            return route(&self.engine, peer, request).await;
+        }
+        respond(problem_reply(Problem::unavailable("there are too many connections just now; send the request again")))
+    }
+
+    async fn tls(self, stream: TcpStream, address: IpAddr, tls: Arc<rustls::ServerConfig>) {
+        let stream = tokio::select! {
+            made = timeout(HEAD_TIMEOUT, TlsAcceptor::from(tls).accept(stream)) => made.ok().and_then(Result::ok),
+            () = self.last_call() => None,
+        };
+        let Some(stream) = stream else { return };
+        let session = stream.get_ref().1;
+        let peer = Peer::over_tls(address, session);
+        if session.alpn_protocol() == Some(b"h2") {
+            Box::pin(self.http2(stream, peer)).await;
+        } else {
+            Box::pin(self.http1(stream, peer)).await;
         }
     }
-}
 
-async fn serve_tls(engine: Arc<Engine>, stream: TcpStream, address: std::net::IpAddr, tls: Arc<rustls::ServerConfig>) {
-    let handshake = tokio::time::timeout(HEAD_TIMEOUT, TlsAcceptor::from(tls).accept(stream));
-    let Some(Ok(Ok(stream))) = engine.stopping.run_until_cancelled(handshake).await else { return };
-    let session = stream.get_ref().1;
-    let peer = Peer::over_tls(address, session);
-    if session.alpn_protocol() == Some(b"h2") {
-        serve_http2(engine, stream, Arc::new(peer)).await;
-    } else {
-        serve_http1(engine, stream, peer).await;
-    }
-}
-
-async fn serve_http1(engine: Arc<Engine>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
-    let (engine, peer) = (&engine, &peer);
-    let service = service_fn(|request| async move { Ok::<_, Infallible>(route(engine, peer, request).await) });
-    let mut builder = http1::Builder::new();
-    // With half-closing allowed, hyper does not drop a request whose caller has hung up, so its attempt is finished.
-    builder.half_close(true).timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    until_stopping(engine, builder.serve_connection(TokioIo::new(stream), service)).await;
-}
-
-async fn serve_http2(
-    engine: Arc<Engine>,
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Arc<Peer>,
-) {
-    let (shared, room) = (engine.clone(), Arc::new(Semaphore::new(2 * MAX_STREAMS as usize)));
-    let service = service_fn(move |mut request: http::Request<_>| {
-        let (engine, peer, place) = (shared.clone(), peer.clone(), room.clone().try_acquire_owned());
-        join_cookies(request.headers_mut());
-        // A task of its own, so that a reset stream does not cancel its attempt. A reset frees the stream at once, so
-        // the limit on streams alone would let one connection pile up tasks without end.
-        let task = shared.tasks.spawn(async move {
-            match place {
-                Ok(_place) => route(&engine, &peer, request).await,
-                Err(_) => respond(problem_reply(Problem::unavailable("this connection has too many requests running"))),
+    async fn http1(self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
+        let (visit, peer) = (&self, &peer);
+        let answer = |request| async move {
+            let mut response = visit.answer(peer, request, visit.admitted).await;
+            if !visit.admitted || visit.stopping.is_cancelled() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
+            Ok::<_, Infallible>(response)
+        };
+        // Boxed, or hyper would keep the room for a request for as long as the connection is idle.
+        let service = service_fn(|request| Box::pin(answer(request)));
+        let mut builder = http1::Builder::new();
+        // With half-closing allowed, hyper does not drop a request whose caller has hung up, so its attempt is finished.
+        builder.half_close(true).max_buf_size(MAX_HEAD_BYTES);
+        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+        close_after(self.last_call(), builder.serve_connection(TokioIo::new(stream), service)).await;
+    }
+
+    async fn http2(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+        let shared = Arc::new((self, peer, AtomicBool::new(false)));
+        let (visit, _, asked) = &*shared;
+        // A reset frees its stream at once, so the limit on streams alone would let one connection take every seat.
+        let running = || Arc::strong_count(&shared) - 1;
+        let service = service_fn(|mut request: http::Request<_>| {
+            asked.store(true, Ordering::Relaxed);
+            join_cookies(request.headers_mut());
+            let seat = CALLERS.take().filter(|_| visit.admitted && running() < 2 * MAX_STREAMS as usize);
+            let shared = shared.clone();
+            if seat.is_none() {
+                Overload::Connections.note();
+            }
+            // A task of its own, so that a reset stream does not cancel its attempt.
+            let task = visit.engine.tasks.spawn(async move {
+                let (seat, (visit, peer, _)) = (seat, &*shared);
+                visit.answer(peer, request, seat.is_some()).await
+            });
+            let failed = |_| Reply::problem(StatusCode::INTERNAL_SERVER_ERROR, "the request could not be handled");
+            async move { Ok::<_, Infallible>(task.await.unwrap_or_else(|cause| respond(failed(cause)))) }
         });
-        let failed = |_| respond(Reply::problem(StatusCode::INTERNAL_SERVER_ERROR, "the request could not be handled"));
-        async move { Ok::<_, Infallible>(task.await.unwrap_or_else(failed)) }
-    });
-    let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder.timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_header_list_size(MAX_HEAD_BYTES as u32);
-    builder.max_concurrent_streams(MAX_STREAMS);
-    until_stopping(&engine, builder.serve_connection(TokioIo::new(stream), service)).await;
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(MAX_STREAMS);
+        builder.initial_stream_window_size(WINDOW).initial_connection_window_size(4 * WINDOW);
+        let quiet = async || loop {
+            let was_busy = running() > 0;
+            sleep(HEAD_TIMEOUT).await;
+            if !asked.swap(false, Ordering::Relaxed) && !was_busy {
+                break;
+            }
+        };
+        // An idle connection is asked to close. One that will not, or will not take its replies, is dropped.
+        let idle = CancellationToken::new();
+        let ending = idle.run_until_cancelled(visit.stopping.cancelled()).map(drop);
+        tokio::select! {
+            () = close_after(ending, builder.serve_connection(TokioIo::new(stream), service)) => {}
+            () = async { quiet().await; idle.cancel(); quiet().await } => {}
+        }
+    }
+
+    async fn last_call(&self) {
+        self.stopping.cancelled().await;
+        sleep(LINGER).await;
+    }
 }
 
 /// HTTP/2 may send each cookie apart, and HTTP/1.1 takes only one such header (RFC 9113, section 8.2.3).
@@ -107,12 +198,12 @@ fn join_cookies(headers: &mut HeaderMap) {
 }
 
 /// A connection's failure is its caller's business, so none is logged.
-async fn until_stopping(engine: &Engine, connection: impl GracefulConnection) {
-    let mut connection = std::pin::pin!(connection);
-    // Its own token, so that connections do not all contend for one lock each time they wake.
-    let stopping = engine.stopping.child_token();
-    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        drop(connection.await);
+async fn close_after(ending: impl Future<Output = ()>, connection: impl GracefulConnection) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = ending => connection.as_mut().graceful_shutdown(),
     }
+    drop(connection.await);
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Read;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
@@ -13,6 +13,7 @@ use mime::Mime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::parsed::{Parsed, check_count};
 use super::{soap, xml};
 
 /// The most that a compressed body may grow to when something reads it.
@@ -29,7 +30,7 @@ pub struct Message {
     pub headers: HeaderMap,
     pub body: Bytes,
     #[serde(skip)]
-    data: OnceLock<Box<Result<Option<Value>, Unreadable>>>,
+    data: OnceLock<Arc<Parsed>>,
 }
 
 impl Message {
@@ -111,13 +112,13 @@ impl Message {
 
     /// The body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
     pub fn data(&self) -> Result<Option<&Value>, Unreadable> {
-        let parsed = self.data.get_or_init(|| Box::new(self.parse()));
-        parsed.as_ref().as_ref().map(Option::as_ref).map_err(Clone::clone)
+        let parsed = self.data.get_or_init(|| Arc::new(Parsed::new(self.parse())));
+        parsed.data.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
     /// Gives `data` its value, for a protocol that knows more than the body says, such as the fields' types.
     pub fn set_data(&mut self, data: Value) {
-        self.data = OnceLock::from(Box::new(Ok(Some(data))));
+        self.data = OnceLock::from(Arc::new(Parsed::new(Ok(Some(data)))));
     }
 
     fn parse(&self) -> Result<Option<Value>, Unreadable> {
@@ -127,15 +128,19 @@ impl Message {
         let text = self.text()?;
         let content_type = self.content_type();
         let is = |kind: &str| content_type.iter().any(|t| t.subtype() == kind || t.suffix().is_some_and(|s| s == kind));
+        let few_enough = || check_count(&text, b",[{", Some(b'"'));
         let json = || serde_json::from_str(&text).map_err(|cause| Unreadable(format!("is not valid JSON: {cause}")));
         Ok(match text.trim_start().chars().next() {
             None => None,
-            _ if is("json") => Some(json()?),
+            _ if is("json") => Some(few_enough().and_then(|()| json())?),
             _ if is("xml") => Some(soap::data(&text)?),
             // curl labels whatever it posts as a form, and brokers' messages often have no label.
-            Some('{' | '[') => json().ok(),
+            Some('{' | '[') => few_enough().map(|()| json().ok())?,
             Some('<') if !is("html") => soap::data(&text).ok(),
-            _ if is("x-www-form-urlencoded") => Some(Value::Object(Self::form(&text))),
+            _ if is("x-www-form-urlencoded") => {
+                check_count(&text, b"&", None)?;
+                Some(Value::Object(Self::form(&text)))
+            }
             _ => None,
         })
     }

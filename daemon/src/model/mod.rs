@@ -5,6 +5,7 @@ pub mod header;
 mod id;
 mod message;
 mod outcome;
+mod parsed;
 mod request;
 pub mod soap;
 mod target;
@@ -14,6 +15,7 @@ pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
 pub use message::{MAX_DECODED, Message, Unreadable, headers_as_pairs};
 pub use outcome::{Checkpoint, Clipboard, Ending, Failure, Outcome, QueuedCall};
+pub use parsed::parsed_bytes;
 pub use request::{Caller, Reply, Request, has_dot_segment, is_credential};
 pub use target::{Lane, Name, Target, TargetKind};
 

@@ -7,6 +7,7 @@ use roxmltree::{Document, Node};
 use serde_json::{Map, Value};
 
 use super::Unreadable;
+use super::parsed::{MAX_VALUES, too_many_values};
 
 /// As deep as the JSON parser goes.
 pub const MAX_DEPTH: usize = 128;
@@ -21,7 +22,7 @@ pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
     Some(declaration.encoding()?.ok()?.into_owned())
 }
 
-/// Refuses a DTD, and a document past [`MAX_DEPTH`] or [`MAX_ATTRIBUTES`].
+/// Refuses a DTD, and a document past [`MAX_DEPTH`], [`MAX_ATTRIBUTES`] or [`MAX_VALUES`].
 pub fn parse(text: &str) -> Result<Document<'_>, Unreadable> {
     // Most documents have too few tags and attributes in all to be past a limit, and are read only once.
     if memchr::memchr2_iter(b'<', b'=', text.as_bytes()).nth(MAX_DEPTH).is_some() {
@@ -43,7 +44,8 @@ fn check_limits(text: &str) -> Result<(), Unreadable> {
     reader.config_mut().expand_empty_elements = true;
     // For each open element, the attributes that it and its ancestors have.
     let mut open: Vec<usize> = Vec::new();
-    loop {
+    let mut values = 0;
+    while values <= MAX_VALUES {
         match reader.read_event().map_err(invalid)? {
             Event::Start(_) if open.len() == MAX_DEPTH => {
                 return Err(Unreadable(format!("nests more than {MAX_DEPTH} elements deep")));
@@ -57,12 +59,15 @@ fn check_limits(text: &str) -> Result<(), Unreadable> {
                     )));
                 }
                 open.push(attributes);
+                values += 1 + own;
             }
             Event::End(_) => drop(open.pop()),
+            Event::Comment(_) | Event::PI(_) => values += 1,
             Event::Eof => return Ok(()),
             _ => {}
         }
     }
+    Err(too_many_values())
 }
 
 /// An element's own text, which comments may have split.

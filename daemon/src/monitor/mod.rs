@@ -80,13 +80,13 @@ impl Logged {
         for Warning { level, code, target, text, .. } in warnings {
             let is_new = self.0.insert((*code, target.clone()), Instant::now()).is_none();
             match level {
-                Level::Critical if is_new => tracing::error!(?code, "{}: {}", visible(target), visible(text)),
-                Level::Warning if is_new => tracing::warn!(?code, "{}: {}", visible(target), visible(text)),
+                Level::Critical if is_new => tracing::error!(%code, "{}: {}", visible(target), visible(text)),
+                Level::Warning if is_new => tracing::warn!(%code, "{}: {}", visible(target), visible(text)),
                 _ => {}
             }
         }
         for ((code, target), _) in self.0.extract_if(|_, seen| seen.elapsed() > Self::CLEAR) {
-            tracing::info!(?code, "{}: the warning has cleared", visible(&target));
+            tracing::info!(%code, "{}: the warning has cleared", visible(&target));
         }
     }
 }

@@ -10,6 +10,7 @@ use super::history::{Sample, Trend};
 use super::warnings::{self, Evidence};
 use super::{Monitor, Report};
 use crate::config::Config;
+use crate::limits::Overload;
 use crate::model::{Millis, Name, time};
 use crate::store::{self, CauseCount, Counts, LaneCount, Phase, Vitals};
 
@@ -93,6 +94,7 @@ impl Monitor {
             growth,
             unknown_targets: unknown.map(|(lane, count)| (lane.clone(), count.depth())).collect(),
             oldest_transaction: latest.vitals.as_ref().and_then(|vitals| vitals.oldest_transaction.clone()),
+            overloads: Overload::ALL.into_iter().filter(|limit| limit.is_recent()).collect(),
         });
         latest.overview = Arc::new(overview);
         if stepped {

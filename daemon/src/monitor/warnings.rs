@@ -9,6 +9,7 @@ use raincheck_common::overview::{
 };
 
 use crate::config::Thresholds;
+use crate::limits::Overload;
 use crate::model::{Lane, Name};
 use crate::store::CauseCount;
 
@@ -27,11 +28,13 @@ pub struct Evidence<'a> {
     /// Lanes whose target no live node knows, with their depths.
     pub unknown_targets: Vec<(Lane, u64)>,
     pub oldest_transaction: Option<(Duration, String)>,
+    /// The limits that this node has lately run into.
+    pub overloads: Vec<Overload>,
 }
 
 pub fn all(evidence: &Evidence<'_>) -> Vec<Warning> {
     let queue_rules = [full, held_up, too_old, retrying, growing, breaking, key_blocked];
-    let rules = [store, nodes, unknown_targets, listeners, pools, long_running, breakers, slow];
+    let rules = [store, nodes, unknown_targets, listeners, pools, long_running, breakers, slow, overloaded];
     let of_queues =
         evidence.overview.queues.iter().flat_map(|queue| queue_rules.map(|rule| rule(evidence, queue))).flatten();
     let mut warnings: Vec<_> = rules.iter().flat_map(|rule| rule(evidence)).chain(of_queues).collect();
@@ -193,6 +196,11 @@ fn slow(evidence: &Evidence<'_>) -> Vec<Warning> {
         .chain(connectors.iter().map(|connector| ("connector", &connector.name, &connector.traffic)))
         .filter_map(rule)
         .collect()
+}
+
+fn overloaded(evidence: &Evidence<'_>) -> Vec<Warning> {
+    let rule = |limit: &Overload| warn(Code::Overloaded, "node", &evidence.overview.node, limit.effect().into());
+    evidence.overloads.iter().map(rule).collect()
 }
 
 impl Evidence<'_> {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::header::CONTENT_LENGTH;
@@ -14,12 +15,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::strip_hop_by_hop;
+use crate::limits::{Overload, REPLIES};
 use crate::model::{Message, Reply};
 
 pub type Request = http::Request<Full<Bytes>>;
 
-/// What a reply's stated length may reserve before its bytes have come.
-const MAX_RESERVED: usize = 1 << 20;
+/// A reply that waits this long for memory is worth a warning.
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -82,18 +84,21 @@ impl Connection {
 /// The body or, with `true`, its start.
 async fn read_up_to(mut body: Incoming, limit: usize) -> hyper::Result<(Bytes, bool)> {
     let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let mut bytes = Vec::with_capacity(stated.min(limit).min(MAX_RESERVED));
+    let mut bytes = REPLIES.buffer(stated.min(limit));
     while !body.is_end_stream()
         && let Some(frame) = body.frame().await
     {
         let Ok(data) = frame?.into_data() else { continue };
-        let room = limit - bytes.len();
-        bytes.extend_from_slice(&data[..data.len().min(room)]);
+        let room = limit - bytes.filled();
+        // The backend has done its work, so its reply is waited for until the call's own time is up.
+        while bytes.push(&data[..data.len().min(room)], LONG_WAIT).await.is_err() {
+            Overload::ReplyMemory.note();
+        }
         if data.len() > room {
-            return Ok((bytes.into(), true));
+            return Ok((bytes.finish(), true));
         }
     }
-    Ok((bytes.into(), false))
+    Ok((bytes.finish(), false))
 }
 
 /// Parsed values point into the connection's read buffer, and would keep all of it for as long as the reply is held.

@@ -141,7 +141,7 @@ impl Writer {
         let batch = self.gather(now, may_start);
         if batch.is_empty() && claims.is_empty() {
             if self.failing {
-                self.queue.store.set("probe", "").await?;
+                self.queue.store.probe().await?;
                 self.recovered();
             }
             return Ok(self.halved.take().is_some());

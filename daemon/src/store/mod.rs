@@ -19,6 +19,7 @@ mod item;
 mod nodes;
 mod postgres;
 mod read;
+mod reserve;
 mod revise;
 mod settings;
 mod sqlite;
@@ -130,6 +131,21 @@ impl Store {
             Backend::Postgres(_) => {
                 anyhow::bail!("a PostgreSQL store is backed up with PostgreSQL's own tools, such as pg_dump")
             }
+        }
+    }
+
+    /// Fails for as long as a commit of ordinary traffic would.
+    pub async fn probe(&self) -> Result<()> {
+        self.require_room(&[]).await?;
+        self.set("probe", "").await
+    }
+
+    async fn require_room(&self, writes: &[&Write]) -> Result<()> {
+        match &self.backend {
+            Backend::Sqlite(file) if !file.reserve.hold() => {
+                file.require_freed_pages(&self.housekeepers, writes.iter().map(|write| write.size()).sum()).await
+            }
+            _ => Ok(()),
         }
     }
 

@@ -13,7 +13,8 @@ use tokio::sync::{Mutex, Notify};
 
 use super::connection::{Connection, Pool};
 use super::error::migration_failed;
-use super::{Backend, Opened, Result, Vitals};
+use super::reserve::Reserve;
+use super::{Backend, Error, Opened, Result, Vitals};
 
 /// About how much is written to the log between checkpoints. More lets a hot page be copied fewer times.
 const CHECKPOINT_BYTES: usize = 16 << 20;
@@ -26,6 +27,7 @@ pub struct File {
     pub path: PathBuf,
     /// Held for as long as the daemon runs. It is not on the store itself, so `sqlite3` can still open that.
     _lock: fs::File,
+    pub(super) reserve: Reserve,
     checkpointer: Pool,
     logged: AtomicUsize,
     log_is_long: Notify,
@@ -56,6 +58,8 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
         Err(TryLockError::WouldBlock) => bail!("another raincheckd is already using the store {}", path.display()),
         Err(TryLockError::Error(cause)) => bail!("cannot lock the store {}: {cause}", path.display()),
     }
+    let reserve = beside(path, ".reserve");
+    let reserve = Reserve::new(open_private(&reserve)?, reserve)?;
     let options = SqliteConnectOptions::new()
         .filename(path)
         .foreign_keys(false)
@@ -80,13 +84,18 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
     let readers = Pool::Sqlite(pool(4).connect_with(reading.clone()).await?);
     let housekeepers = Pool::Sqlite(pool(1).connect_with(reading).await?);
     let checkpointer = Pool::Sqlite(pool(1).connect_with(options.busy_timeout(Duration::from_millis(200))).await?);
-    let file = File { path: path.clone(), _lock: lock, checkpointer, logged: 0.into(), log_is_long: Notify::new() };
+    reserve.hold();
+    let file =
+        File { path: path.clone(), _lock: lock, reserve, checkpointer, logged: 0.into(), log_is_long: Notify::new() };
     Ok(Opened { backend: Backend::Sqlite(file), readers, housekeepers, writers: Pool::Sqlite(writers) })
 }
 
 impl File {
     /// A failure may be for want of space, which starting the log over gives.
     pub fn note_write(&self, bytes: usize, committed: bool) {
+        if !committed {
+            self.reserve.write_failed();
+        }
         if self.logged.fetch_add(bytes + BYTES_PER_COMMIT, Ordering::Relaxed) > CHECKPOINT_BYTES || !committed {
             self.logged.store(0, Ordering::Relaxed);
             self.log_is_long.notify_one();
@@ -131,14 +140,28 @@ impl File {
         Ok(tokio::task::spawn_blocking(publish).await??)
     }
 
+    /// For when the disk has no room to spare.
+    pub(super) async fn require_freed_pages(&self, db: &Pool, bytes: usize) -> Result<()> {
+        let sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
+        let freed: i64 = db.fetch(sql, &[]).await?.first().map_or(Ok(0), |row| row.get(0))?;
+        if self.reserve.fits(bytes as u64, freed.cast_unsigned(), self.size("-wal")) {
+            return Ok(());
+        }
+        let mib = self.reserve.shortfall().div_ceil(1 << 20);
+        Err(Error::Unavailable(format!("its disk is full; free {mib} MiB there, or delete items")))
+    }
+
+    fn size(&self, suffix: &str) -> u64 {
+        fs::metadata(beside(&self.path, suffix)).map_or(0, |file| file.len())
+    }
+
     pub fn vitals(&self) -> Vitals {
-        let size = |suffix| fs::metadata(beside(&self.path, suffix)).map_or(0, |file| file.len());
-        let disk = nix::sys::statvfs::statvfs(&self.path).ok();
-        let free_bytes = disk.map(|disk| disk.blocks_available() * disk.fragment_size());
-        Vitals { bytes: size("") + size("-wal"), free_bytes, oldest_transaction: None }
+        let free_bytes = self.reserve.free_bytes();
+        Vitals { bytes: self.size("") + self.size("-wal"), free_bytes, oldest_transaction: None }
     }
 
     pub async fn close(&self) {
+        self.reserve.remove();
         self.checkpointer.close().await;
     }
 }

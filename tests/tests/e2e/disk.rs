@@ -37,7 +37,7 @@ fn a_disk_that_fills_loses_nothing_repeats_nothing_and_clears_by_itself() {
     let daemon = Daemon::new(Front::new(&backend, "async").connector("timeout = '10m'"));
     let disk = daemon.path("disk").display().to_string();
     // The small disk is mounted for the daemon's process alone, and goes with it.
-    let mount = format!("mkdir {disk} && mount -t tmpfs -o size=64m tmpfs {disk} && exec \"$0\" \"$@\"");
+    let mount = format!("mkdir {disk} && mount -t tmpfs -o size=96m tmpfs {disk} && exec \"$0\" \"$@\"");
     let daemon =
         daemon.setting("store = 'sqlite:disk/raincheck.db'").under(&["unshare", "-rm", "sh", "-c", &mount]).started();
     let ballast = format!("/proc/{}/root{disk}/ballast", daemon.pid());
