@@ -6,14 +6,12 @@ use std::sync::LazyLock;
 
 use raincheck_fuzz::model::soap::{Fault, Fields, Source, Version};
 use raincheck_fuzz::model::{Message, xml};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 static FIELDS: LazyLock<Fields> = LazyLock::new(|| {
-    let declared = json!({
-        "S": "string?", "T": "token?", "I": ["int"], "U": "unsignedLong?", "D": "decimal?", "F": "double?",
-        "B": "boolean?", "W": "dateTime?", "P": "duration?", "X": "base64Binary?", "N?": { "L": ["string"] },
-    });
-    serde_json::from_str(&declared.to_string()).expect("valid fields")
+    let declared = "S = 'string?'\nT = 'token?'\nI = ['int']\nU = 'unsignedLong?'\nD = 'decimal?'\nF = 'double?'
+        B = 'boolean?'\nW = 'dateTime?'\nP = 'duration?'\nX = 'base64Binary?'\n'N?' = { L = ['string'] }";
+    toml::from_str(declared).expect("valid fields")
 });
 
 fn typed(message: &Message) -> Option<Value> {

@@ -47,7 +47,7 @@ impl Default for Daemon {
             lease: Span::seconds(15),
             max_body: Size(10 << 20),
             max_connections: const { NonZeroU32::new(10_000).unwrap() },
-            max_buffered: Size(48 << 20),
+            max_buffered: Size(32 << 20),
             shutdown_grace: Span::seconds(30),
         }
     }

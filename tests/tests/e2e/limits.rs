@@ -104,7 +104,9 @@ fn two_hundred_longest_bodies_at_once_take_modest_memory() {
     let (taken, refused): (Vec<_>, Vec<_>) = replies.into_iter().partition(|reply| reply.status == 202);
     println!("{} taken, {} refused", taken.len(), refused.len());
     assert!(!taken.is_empty() && refused.iter().all(|reply| reply.problem(503).contains("memory")));
-    taken.iter().for_each(|reply| drop(daemon.succeeded(&reply.receipt())));
+    for reply in taken {
+        until_equal(|| daemon.get(reply.header("location")).json()["status"].clone(), "succeeded");
+    }
     assert_modest_peak(&daemon);
 }
 

@@ -47,6 +47,7 @@ fn a_backup_taken_under_load_restores_every_earlier_receipt() {
 }
 
 #[test]
+#[ignore = "writes 300 MB"]
 fn the_log_stays_bounded_and_pruned_space_is_used_again() {
     let front = Front::to("http://127.0.0.1:9", "async").steps("{ set = { seen = 'true' } }");
     let daemon = Daemon::new(front.processor("keep_succeeded = '1ms'")).on_sqlite().started();
