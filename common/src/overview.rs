@@ -84,6 +84,7 @@ pub enum WarningCode {
     BreakerOpen,
     Slow,
     Overloaded,
+    NodeDrained,
     ConfigsDiffer,
 }
 

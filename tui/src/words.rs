@@ -125,6 +125,9 @@ pub fn progress(job: &Job) -> String {
     };
     let skipped = match job.skipped {
         0 => String::new(),
+        some if matches!(job.action, ItemAction::Requeue { force: false, .. }) => {
+            format!("; skipped {} (gone, in no state for it, or overtaken and in need of --force)", count(some))
+        }
         some => format!("; skipped {} (gone, or in no state for it)", count(some)),
     };
     let part = format!("{} of {}{skipped}", count(job.done), several(job.total, "item"));

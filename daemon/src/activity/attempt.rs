@@ -159,7 +159,13 @@ impl<'a> Attempt<'a> {
         }
         let who = step.connector().unwrap_or(&step.label);
         let error = match &gave.reply {
-            Some(reply) => verdict::describe(who, reply, condition, self.runtime.mask(&self.plan.target)),
+            Some(reply) => verdict::describe(
+                who,
+                reply,
+                condition,
+                self.runtime.mask(&self.plan.target),
+                &self.work.content.request.message.headers,
+            ),
             None => format!("{who}: {} is true", condition.unwrap_or_default()),
         };
         Err(Stop { ending, error, reply: gave.reply.map(Box::new) })

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::HeaderMap;
 use http::StatusCode;
 use http::header::{LOCATION, RETRY_AFTER};
 
 use crate::model::soap::Fault;
 use crate::model::{Ending, Failure, Reply};
-use crate::queue::{Mask, SAYING};
+use crate::queue::{Mask, SAYING, without_credentials};
 
 /// How much of a failed result is quoted in its error.
 const EXCERPT_CHARS: usize = 200;
@@ -43,13 +44,15 @@ pub fn retry_after(reply: &Reply) -> Option<Duration> {
 }
 
 /// Such as `core: HTTP 422, saying: unknown currency`. `condition` is the one that gave the verdict, if one did.
-pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>) -> String {
+/// `sent` are the request's headers, whose credentials a backend may echo.
+pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>, sent: &HeaderMap) -> String {
     let (mut error, said) = match Fault::find(&reply.message) {
         Some(fault) => (format!("{who}: SOAP fault {:.100}", fault.code), Some(fault.reason.into())),
         None => (format!("{who}: HTTP {}", reply.status.as_u16()), reply.message.text().ok()),
     };
     if let Some(location) = reply.message.header(LOCATION).filter(|_| reply.status.is_redirection()) {
-        error.extend(" to ".chars().chain(location.chars().take(EXCERPT_CHARS)));
+        let masked = location.split_once('?').map(|(path, query)| format!("{path}?{}", mask.text(query)));
+        error.extend(" to ".chars().chain(masked.as_deref().unwrap_or(location).chars().take(EXCERPT_CHARS)));
     }
     if let Some(condition) = condition {
         error += &format!(" and {condition} is true");
@@ -58,7 +61,7 @@ pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_
         // Masked before it is cut, but only so much: what a mask cannot make sense of at the cut, it hides.
         let start = &text[..text.floor_char_boundary(16 * EXCERPT_CHARS)];
         error += SAYING;
-        error.extend(mask.text(start.trim()).chars().take(EXCERPT_CHARS));
+        error.extend(without_credentials(&mask.text(start.trim()), sent).chars().take(EXCERPT_CHARS));
     }
     error
 }

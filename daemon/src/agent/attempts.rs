@@ -1,8 +1,10 @@
 //! Running the items that the writer has claimed.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use raincheck_common::overview::PoolKind;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::TaskTracker;
@@ -27,7 +29,7 @@ pub async fn run_claimed(engine: Arc<Engine>, mut claimed: mpsc::UnboundedReceiv
 async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
     let Claimed { mut item, left_behind } = claimed;
     let (queue, lane) = (&engine.queue, item.state.lane.clone());
-    let lost = queue.lease.lost();
+    let lost = queue.lease.lost(&item.state);
     let _room = match left_behind {
         Some(size) => Box::pin(fetch(&engine, &mut item, size)).await,
         None => None,
@@ -41,8 +43,12 @@ async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
         Err(error) => return queue.finish(lane, queue.broken(state, &error.to_string()), None),
     };
     let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
-        Some((plan, lost)) => run(&engine, &runtime, plan, &mut work, lost).await,
-        None => Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default()),
+        // A panic would otherwise leave the item running, and its slot taken, until a restart.
+        Some((plan, lost)) => AssertUnwindSafe(run(&engine, &runtime, plan, &mut work, lost)).catch_unwind().await.ok(),
+        None => Some(Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default())),
+    };
+    let Some(outcome) = outcome else {
+        return queue.finish(lane, queue.broken(work.state, "the daemon failed during the attempt; see its log"), None);
     };
     let rest = match outcome.ending {
         Ending::Held { wait, whole_lane: true } => Some(queue.now() + millis(wait).max(1)),

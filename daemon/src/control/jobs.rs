@@ -150,7 +150,7 @@ impl Controller {
         let Job { id, action, who, total, .. } = progress.borrow().clone();
         let verb = format!("items {}", action.verb());
         // Deleting may be what makes room in a full store, so it must not wait on the audit entry.
-        _ = self.audit(&who, &verb, &format!("{total} of {}", targets.description)).await;
+        _ = self.audit(&who, &verb, &format!("{} ({total} chosen)", targets.description)).await;
         let mut reviser = Reviser::new(
             match action {
                 ItemAction::Requeue { rate, force } => {

@@ -225,7 +225,7 @@ impl Control for Session {
     }
 
     async fn import(self, _: Context, records: Vec<Record>) -> Answer<Tally> {
-        let target = format!("{} items", records.len());
+        let target = format!("{} offered", records.len());
         self.administer("items import", target, |controller| async move { controller.import(records).await }).await
     }
 

@@ -164,7 +164,7 @@ impl Expr {
             Ok(other) => Err(ExprError::new(
                 setting,
                 self.source(),
-                format!("it gives a {}, not true or false", other.type_of()),
+                format!("its value is of type {}, not true or false", other.type_of()),
             )),
             Err(error) if error.missing_field => Ok(false),
             Err(error) => Err(error),
@@ -188,8 +188,31 @@ impl Expr {
         }
         self.0.program.execute(&context).map_err(|cause| ExprError {
             missing_field: matches!(cause, ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)),
-            ..ExprError::new(setting, self.source(), cause)
+            ..ExprError::new(setting, self.source(), without_values(&cause))
         })
+    }
+}
+
+/// CEL's own messages quote their operands, which may be fields that are never to be shown.
+fn without_values(error: &ExecutionError) -> String {
+    use ExecutionError as Cel;
+    match error {
+        Cel::UnsupportedBinaryOperator(operator, a, b) => {
+            format!("cannot {operator} {} and {}", a.type_of(), b.type_of())
+        }
+        Cel::ValuesNotComparable(a, b) => format!("cannot compare {} with {}", a.type_of(), b.type_of()),
+        Cel::DivisionByZero(_) | Cel::RemainderByZero(_) => "division by zero".into(),
+        Cel::Overflow(operator, ..) => format!("{operator} overflows"),
+        Cel::IndexOutOfBounds(_) => "the index is out of bounds".into(),
+        Cel::DuplicateKey(_) => "a map has the same key twice".into(),
+        Cel::NoSuchKey(_)
+        | Cel::NoSuchOverload(_)
+        | Cel::UndeclaredReference(_)
+        | Cel::InvalidArgumentCount { .. }
+        | Cel::UnexpectedType { .. }
+        | Cel::FunctionError { .. }
+        | Cel::IterationBudgetExceeded { .. } => error.to_string(),
+        _ => "a value is of the wrong type".into(),
     }
 }
 
@@ -233,6 +256,15 @@ mod tests {
         let error = holds("{", "request.data.a == 1").unwrap_err().to_string();
         assert!(error.starts_with("when `request.data.a == 1` failed: the body is not valid JSON"), "{error}");
         assert!(holds(r#"{"a": "x"}"#, "request.data.a > 1").is_err());
+    }
+
+    #[test]
+    fn a_failure_quotes_no_value() {
+        for source in ["V + 1", "V > 1", "-V", "[1][V]", "int(V)", "double(V)", "timestamp(V)", "{V: 1, V: 2}"] {
+            let source = source.replace('V', "request.data.ssn");
+            let failed = with_body(r#"{"ssn": "078-05"}"#, &source, |expr, scope| expr.value("set", scope));
+            assert!(!failed.clone().unwrap_err().to_string().contains("078"), "{failed:?}");
+        }
     }
 
     #[test]

@@ -98,9 +98,8 @@ impl Backend {
     fn at_any_path() -> Self {
         let mut operations = Vec::new();
         // A catch-all does not match the root, which needs routes of its own.
-        let routes =
-            [("", "/{*path}", &["POST", "PUT", "PATCH", "DELETE", "ANY"][..]), ("-root", "/", &["POST", "ANY"])];
-        for (suffix, path, methods) in routes {
+        let methods = ["POST", "PUT", "PATCH", "DELETE", "ANY"];
+        for (suffix, path) in [("", "/{*path}"), ("-root", "/")] {
             operations.extend(methods.iter().map(|method| Operation {
                 name: format!("{}{suffix}", if *method == "ANY" { "read" } else { method }),
                 summary: String::new(),

@@ -22,7 +22,7 @@ pub async fn heartbeat(monitor: &Monitor, lease: Duration) -> store::Result<bool
     let (sent_at, report) = (Instant::now(), serde_json::to_vec(&monitor.report()).unwrap_or_default());
     queue.store.renew(&queue.node, lease, &report).await?;
     // The store counts the lease from later than this node does, and the margin covers a late timer.
-    let lapsed = queue.lease.extend(sent_at + lease.mul_f64(0.8));
+    let lapsed = queue.lease.extend(sent_at + lease.mul_f64(0.8), queue.now());
     if lapsed {
         queue.look_again();
     }
@@ -84,7 +84,7 @@ pub async fn keep_lease(monitor: Arc<Monitor>, lease: Duration) {
             sleep(interval).await;
             let may = queue.lease.is_held() && Instant::now() >= *quiet_until.lock();
             if may && let Ok(count @ 1..) = recover(&monitor.engine).await {
-                tracing::warn!("took back {count} attempts from a node that lost its lease");
+                tracing::warn!("attempts taken back from a node that lost its lease: {count}");
             }
         }
     };

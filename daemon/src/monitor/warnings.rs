@@ -96,6 +96,20 @@ fn nodes(evidence: &Evidence<'_>) -> Vec<Warning> {
             );
             Some(warn(Code::NodeLost, "node", &node.name, text))
         }
+        _ if nodes.iter().filter(|other| other.name == node.name && other.state != NodeState::Lost).count() > 1 => {
+            Some(warn(
+                Code::ConfigsDiffer,
+                "node",
+                &node.name,
+                "another live node has this name; give each its own `node`".into(),
+            ))
+        }
+        NodeState::Draining => Some(warn(
+            Code::NodeDrained,
+            "node",
+            &node.name,
+            "is drained, so it is not ready and claims nothing".into(),
+        )),
         _ if !node.config_hash.is_empty() && Some(&node.config_hash) != own_hash => Some(warn(
             Code::ConfigsDiffer,
             "node",

@@ -39,13 +39,14 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
     let named = |kind| (target.kind() == kind).then(|| target.name().to_owned());
     let cause = state.cause.as_deref().map(str::to_owned);
     let ended = !state.phase.is_pending();
-    let reply = progress.result.as_ref().filter(|_| ended);
+    let reply = progress.result.as_ref().filter(|_| matches!(state.phase, Phase::Succeeded | Phase::Broken));
     let key = header.order_key.clone();
     let (key, result) = match audience {
         Audience::Caller => (key, reply.map(|reply| result(reply, &reply.message))),
-        Audience::Administrator(mask) => {
-            (key.map(|key| mask.key(&key)), reply.map(|reply| result(reply, &mask.message(&reply.message))))
-        }
+        Audience::Administrator(mask) => (
+            key.map(|key| mask.key(&key)),
+            reply.map(|reply| result(reply, &mask.result(reply, &progress.credentials))),
+        ),
         Audience::Observer => (None, None),
     };
     Item {

@@ -4,17 +4,22 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use crate::model::Millis;
+use crate::store::State;
+
 pub struct Lease(Mutex<Tenure>);
 
 struct Tenure {
     /// `None` where the store has no other node to lose it to.
     until: Option<Instant>,
+    /// When it was last taken up after a lapse, on the store's clock.
+    since: Millis,
     abandon: CancellationToken,
 }
 
 impl Lease {
     pub(super) fn new(shared: bool) -> Self {
-        Self(Mutex::new(Tenure { until: shared.then(Instant::now), abandon: CancellationToken::new() }))
+        Self(Mutex::new(Tenure { until: shared.then(Instant::now), since: 0, abandon: CancellationToken::new() }))
     }
 
     pub fn is_held(&self) -> bool {
@@ -26,17 +31,20 @@ impl Lease {
         self.0.lock().until
     }
 
-    /// Resolves when attempts begun by now must be abandoned. `None` if none may begin.
-    pub fn lost(&self) -> Option<WaitForCancellationFutureOwned> {
+    /// Resolves when this attempt must be abandoned. `None` if it may not begin: one that was claimed before a lapse
+    /// may have been given to another node.
+    pub fn lost(&self, attempt: &State) -> Option<WaitForCancellationFutureOwned> {
         let tenure = self.0.lock();
-        tenure.is_held().then(|| tenure.abandon.clone().cancelled_owned())
+        let is_ours = attempt.runner.is_none_or(|(_, claimed_at)| claimed_at >= tenure.since);
+        (is_ours && tenure.is_held()).then(|| tenure.abandon.clone().cancelled_owned())
     }
 
     /// Gives whether it had lapsed. Attempts from before a lapse stay abandoned.
-    pub fn extend(&self, until: Instant) -> bool {
+    pub fn extend(&self, until: Instant, now: Millis) -> bool {
         let mut tenure = self.0.lock();
         let lapsed = !tenure.is_held();
         if lapsed {
+            tenure.since = now;
             std::mem::take(&mut tenure.abandon).cancel();
         }
         tenure.until = Some(until);
@@ -56,4 +64,14 @@ impl Tenure {
     fn is_held(&self) -> bool {
         !self.abandon.is_cancelled() && self.until.is_none_or(|until| Instant::now() < until)
     }
+}
+
+#[test]
+fn a_claim_from_before_a_lapse_may_not_begin() {
+    let lane = crate::model::Lane { queue: "q".into(), target: crate::model::Target("service s".into()) };
+    let claimed = |at| State { runner: Some((1, at)), ..State::waiting(1, lane.clone(), 0) };
+    let (lease, later) = (Lease::new(true), Instant::now() + std::time::Duration::from_secs(3600));
+    assert!(lease.extend(later, 100) && !lease.extend(later, 200) && lease.lost(&claimed(150)).is_some());
+    assert!(lease.give_up() && lease.extend(later, 300));
+    assert!(lease.lost(&claimed(150)).is_none() && lease.lost(&claimed(300)).is_some());
 }

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 use quick_xml::events::Event;
 use serde::de::IgnoredAny;
 
-use crate::model::{Message, Request, is_credential};
+use crate::model::{Message, Reply, Request, is_credential};
 
 const HIDDEN: &str = "***";
 
@@ -37,6 +37,17 @@ impl Mask<'_> {
             shown.path = decoded.replace(&std::mem::replace(value, HIDDEN.into()), HIDDEN);
         }
         shown
+    }
+
+    /// `credentials` are those of its request.
+    pub fn result(self, reply: &Reply, credentials: &HeaderMap) -> Message {
+        let shown = self.message(&reply.message);
+        match str::from_utf8(&shown.body) {
+            Ok(text) if !credentials.is_empty() => {
+                Message::new(shown.headers.clone(), without_credentials(text, credentials).into())
+            }
+            _ => shown,
+        }
     }
 
     /// Its body is also decompressed, so that it can be read.
@@ -74,9 +85,10 @@ impl Mask<'_> {
             let lower = text.to_ascii_lowercase();
             self.names.iter().any(|name| lower.contains(&name.to_ascii_lowercase()))
         };
+        let is_json = || serde_json::from_str::<IgnoredAny>(text).map_or_else(|cause| cause.is_eof(), |_| true);
         match text.trim_start().chars().next() {
             _ if self.names.is_empty() => text.into(),
-            Some('{' | '[') => replace(text, self.in_json(text), "\"***\"").into(),
+            Some('{' | '[') if is_json() || !names_one() => replace(text, self.in_json(text), "\"***\"").into(),
             Some('<') => replace(text, self.in_xml(text), HIDDEN).into(),
             _ if text.contains('=') && !text.trim().contains(char::is_whitespace) => {
                 replace(text, self.in_form(text), HIDDEN).into()
@@ -142,6 +154,15 @@ impl Mask<'_> {
     }
 }
 
+/// The text without the credentials in these headers, for a result that may echo its request.
+pub fn without_credentials(text: &str, sent: &HeaderMap) -> String {
+    /// Anything shorter would be found all over by chance.
+    const SHORTEST: usize = 6;
+    let credentials = sent.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
+    let secrets = credentials.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
+    secrets.filter(|secret| secret.len() >= SHORTEST).fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+}
+
 /// The ranges are in order.
 fn replace(text: &str, ranges: Vec<Range<usize>>, with: &str) -> String {
     let (mut shown, mut at) = (String::with_capacity(text.len()), 0);
@@ -164,6 +185,7 @@ fn named_fields_are_hidden_at_any_depth_and_the_rest_is_untouched() {
         ("<a ssn='1'><p:ssn>2<b/></p:ssn><c>3</c><ssn>4", "<a ssn='***'><p:ssn>***</p:ssn><c>3</c><ssn>***"),
         ("a=1&%73sn=2&b=3", "a=1&%73sn=***&b=3"),
         ("the SSN is 12", "***"),
+        ("[ERROR] bad ssn 12", "***"),
         ("all is well", "all is well"),
     ] {
         assert_eq!(Mask { names: &names, hides_key: false }.text(text), shown);

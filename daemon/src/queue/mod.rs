@@ -30,7 +30,7 @@ pub use cause::{SAYING, cause_of};
 pub use dispatch::{Gate, QueueRule, Rules};
 pub use document::{Audience, status_document};
 pub use lease::Lease;
-pub use mask::Mask;
+pub use mask::{Mask, without_credentials};
 use parking_lot::Mutex;
 pub use portable::{detail, export, import, reply_view};
 pub use stored::{Entry, Facts, Progress, Unpacked};

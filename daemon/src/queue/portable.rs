@@ -80,7 +80,10 @@ pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> 
     };
     Ok(Detail {
         item: audience.document(stored)?,
-        reply: progress.result.as_ref().and_then(|reply| Some(reply_view(reply, &shown(&reply.message)?))),
+        reply: progress.result.as_ref().and_then(|reply| match audience {
+            Audience::Administrator(mask) => Some(reply_view(reply, &mask.result(reply, &progress.credentials))),
+            _ => Some(reply_view(reply, &shown(&reply.message)?)),
+        }),
         history: progress.history.into_iter().map(entry).collect(),
         request: match audience {
             Audience::Caller => Some(request_view(&request)),

@@ -135,7 +135,10 @@ impl Writer {
     /// Gives whether there was anything to do.
     async fn turn(&mut self, now: Millis) -> Result<bool> {
         self.catch_up().await?;
-        self.dispatcher.end_runs(now);
+        // The end of an attempt may make the next of its key due, which belongs to the same run.
+        if self.pending.iter().all(|pending| pending.write.finish.is_none()) {
+            self.dispatcher.end_runs(now);
+        }
         let may_start = self.halved.is_none() && self.queue.lease.is_held();
         let claims = if may_start { self.dispatcher.plan(now) } else { Vec::new() };
         let batch = self.gather(now, may_start);

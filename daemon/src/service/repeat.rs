@@ -27,7 +27,7 @@ pub async fn first_request(engine: &Engine, seq: i64, fingerprint: Option<Digest
             return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, text));
         }
         // Until that first try ends the item may yet be deleted, so no receipt can be given for it.
-        if !(facts.provisional && state.phase == Phase::Running && state.fence == 1) {
+        if !(facts.provisional && state.began_as_stored()) {
             return Ok(Some(found));
         }
         if began.elapsed() > PATIENCE || engine.stopping.is_cancelled() {

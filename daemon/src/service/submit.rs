@@ -18,7 +18,7 @@ use crate::metrics::Mark;
 use crate::model::{Ending, Outcome, Request};
 use crate::package::{Package, Requestor};
 use crate::queue::{Facts, Start, Work};
-use crate::store::{Finish, Phase, Placed, State, Write};
+use crate::store::{Finish, Phase, Placed, Write};
 
 pub struct Submission {
     /// With its caller set, and without the credentials that were checked.
@@ -119,13 +119,17 @@ enum Told {
     Repeat(Box<Found>),
 }
 
-enum Kept {
-    Stored(Box<State>),
-    Repeat(Box<Found>),
-}
-
 impl Call<'_> {
     async fn run(&mut self) -> Result<Told, Problem> {
+        loop {
+            if let Some(told) = self.run_unless_key_is_freed().await? {
+                return Ok(told);
+            }
+        }
+    }
+
+    /// `None` if it was a repeat of a request that has since failed and gone.
+    async fn run_unless_key_is_freed(&mut self) -> Result<Option<Told>, Problem> {
         let requestor = if self.may_try() { self.package.requestor(PoolKind::Service).await } else { None };
         if requestor.is_none() && self.mode == Mode::Sync {
             return Err(no_requestor());
@@ -133,17 +137,24 @@ impl Call<'_> {
         let has_key = self.work.header.dedupe.is_some() || self.work.header.order_key.is_some();
         let start = match &requestor {
             Some(_) if has_key || self.plan.processor.on_unknown == OnUnknown::Break => Start::Here,
-            Some(_) => return self.try_unstored(requestor).await.map(Told::Answer),
+            Some(_) => return self.try_unstored(requestor).await.map(Told::Answer).map(Some),
             None => Start::IfFree,
         };
         self.work.content.facts.provisional = start == Start::Here;
-        match self.store(start).await? {
-            Kept::Repeat(first) => Ok(Told::Repeat(first)),
-            Kept::Stored(state) if start == Start::Here && state.phase == Phase::Running => {
+        let write = Write { item: Some(self.work.pack()), ..Write::default() };
+        match self.engine.queue.write(write, start).await? {
+            Placed::Stored(state) if start == Start::Here && state.phase == Phase::Running => {
                 self.work.state = *state;
-                Box::pin(self.try_stored(requestor)).await.map(Told::Answer)
+                Box::pin(self.try_stored(requestor)).await.map(Told::Answer).map(Some)
             }
-            Kept::Stored(_) => Ok(Told::Answer(self.receipt())),
+            Placed::Stored(_) => Ok(Some(Told::Answer(self.receipt()))),
+            Placed::Duplicate(seq) => {
+                // It may wait a while, and a client that keeps repeating must not empty the pool.
+                drop(requestor);
+                let first = Box::pin(first_request(self.engine, seq, self.work.content.facts.fingerprint)).await?;
+                Ok(first.map(|first| Told::Repeat(Box::new(first))))
+            }
+            Placed::Full | Placed::Nothing => Err(self.queue_is_full()),
         }
     }
 
@@ -153,23 +164,6 @@ impl Call<'_> {
             Mode::Sync => true,
             Mode::QueueOnError => !self.engine.paused_queues.load().contains(&self.work.state.lane.queue),
             Mode::Async => false,
-        }
-    }
-
-    async fn store(&mut self, start: Start) -> Result<Kept, Problem> {
-        loop {
-            let write = Write { item: Some(self.work.pack()), ..Write::default() };
-            match self.engine.queue.write(write, start).await? {
-                Placed::Stored(state) => return Ok(Kept::Stored(state)),
-                Placed::Duplicate(seq) => {
-                    if let Some(first) =
-                        Box::pin(first_request(self.engine, seq, self.work.content.facts.fingerprint)).await?
-                    {
-                        return Ok(Kept::Repeat(Box::new(first)));
-                    }
-                }
-                Placed::Full | Placed::Nothing => return Err(self.queue_is_full()),
-            }
         }
     }
 
@@ -217,7 +211,7 @@ impl Call<'_> {
     }
 
     pub async fn attempt_under_lease(&self, requestor: Option<Requestor>) -> Outcome {
-        match self.engine.queue.lease.lost() {
+        match self.engine.queue.lease.lost(&self.work.state) {
             Some(lost) => self.attempt(requestor).run(lost).await,
             None => Outcome::not_begun(Default::default()),
         }

@@ -148,7 +148,7 @@ async fn place(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
                 let mut state = Box::new(item.state.clone());
                 tails.join(&mut state);
                 if write.start && state.phase == Phase::Waiting {
-                    state.start(run, batch.now);
+                    state.start(run, batch.now, true);
                 }
                 items.push(item);
                 Placed::Stored(state)
@@ -195,13 +195,13 @@ async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
         };
         for Claimed { item: Item { state, .. }, .. } in &mut claimed {
             tx.effects.count_state(state, -1);
-            state.start(run, batch.now);
+            state.start(run, batch.now, false);
             tx.effects.count_state(state, 1);
         }
         all.push((claimed, next));
     }
     let sql = format!(
-        "{} unfinished SET phase = 1, runner = column2, started_at = column3, attempts = attempts + 1, fence = fence + 1
+        "{} unfinished SET phase = 1, runner = column2, started_at = column3, attempts = attempts + 1, fence = fence + 2
          FROM {{batch}} WHERE seq = column1",
         tx.db.either("UPDATE OR ROLLBACK", "UPDATE")
     );

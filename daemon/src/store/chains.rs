@@ -50,7 +50,7 @@ impl Tails {
 /// After these items have left their chains: lets the next of each go. One that was tried has overtaken any
 /// cancelled item that was ahead of it.
 pub async fn move_up(tx: &mut Transaction, left: &[&State]) -> Result<()> {
-    let tried = left.iter().filter(|state| state.attempts > 0).filter_map(|state| state.order);
+    let tried = left.iter().filter(|state| state.was_claimed()).filter_map(|state| state.order);
     let sql = "UPDATE finished SET place = NULL WHERE seq IN (
                    SELECT f.seq FROM {batch} CROSS JOIN finished f
                    WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
@@ -83,7 +83,7 @@ pub async fn make_room(tx: &mut Transaction, order: Order) -> Result<bool> {
     );
     let Some(row) = tx.db.fetch(&sql, &[order.chain.into(), place.into()]).await?.pop() else { return Ok(true) };
     let next = State::read(&row)?;
-    if next.phase == Phase::Waiting && next.attempts == 0 {
+    if next.phase == Phase::Waiting && !next.was_claimed() {
         tx.take(&[&next]).await?;
         tx.put(&[&State { phase: Phase::Blocked, ..next }]).await?;
         return Ok(true);

@@ -112,11 +112,21 @@ impl State {
         }
     }
 
-    /// What a claim does to it.
-    pub(super) fn start(&mut self, run: i64, now: Millis) {
+    /// Whether any of its steps may have run. An attempt that was held part of the way is not in `attempts`.
+    pub(super) fn was_claimed(&self) -> bool {
+        self.fence > 0
+    }
+
+    /// Whether it is in an attempt that began in the commit that stored it.
+    pub fn began_as_stored(&self) -> bool {
+        self.phase == Phase::Running && self.fence == 1
+    }
+
+    /// What a claim does to it. The commit that stores it raises its fence by 1, and any later one by 2.
+    pub(super) fn start(&mut self, run: i64, now: Millis, as_stored: bool) {
         (self.phase, self.runner) = (Phase::Running, Some((run, now)));
         self.attempts += 1;
-        self.fence += 1;
+        self.fence += if as_stored { 1 } else { 2 };
     }
 
     /// In the order of the tables' columns.

@@ -34,19 +34,16 @@ impl Store {
     ) -> Result<((usize, usize), Effects)> {
         self.transact(async |tx| {
             let (taken, found) = read_locked(tx, seqs).await?;
-            let mut revised = Vec::new();
-            let mut done = 0;
-            for (header, before) in &found {
-                match decide(header, before) {
-                    Some(revision) if rejoins(before, &revision) => {
-                        done += usize::from(rejoin(tx, before, revision).await?)
-                    }
-                    Some(revision) => revised.push((before, revision)),
-                    None => {}
-                }
+            let decided = found.iter().filter_map(|(header, before)| Some((before, decide(header, before)?)));
+            let (rejoining, mut revised): (Vec<_>, Vec<_>) =
+                decided.partition(|(before, revision)| rejoins(before, revision));
+            apply(tx, &mut revised).await?;
+            // Last, because making room changes other rows, which `apply` would then overwrite as they were read.
+            let mut done = revised.len();
+            for (before, revision) in rejoining {
+                done += usize::from(rejoin(tx, before, revision).await?);
             }
-            apply(tx, &revised).await?;
-            Ok((taken, done + revised.len()))
+            Ok((taken, done))
         })
         .await
     }
@@ -171,7 +168,17 @@ async fn put_in_chain(tx: &mut Transaction, mut state: State, or_last: bool) -> 
     Ok(true)
 }
 
-async fn apply(tx: &mut Transaction, revised: &[(&State, Revision)]) -> Result<()> {
+async fn apply(tx: &mut Transaction, revised: &mut [(&State, Revision)]) -> Result<()> {
+    // A broken item that was imported need not be the first of its chain, so it waits to be promoted like any other.
+    let mut mended = BTreeSet::new();
+    for (before, revision) in revised.iter_mut().filter(|(before, _)| before.phase == Phase::Broken) {
+        if let Some((order, after)) = before.order.zip(revision.after.as_mut().filter(|after| after.phase.is_pending()))
+        {
+            after.phase = Phase::Blocked;
+            mended.insert(order.chain);
+        }
+    }
+    let revised = &*revised;
     let (mut afters, mut deleted, mut left, mut notifications) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (before, revision) in revised {
         match &revision.after {
@@ -194,5 +201,6 @@ async fn apply(tx: &mut Transaction, revised: &[(&State, Revision)]) -> Result<(
     tx.insert(&notifications).await?;
     tx.put(&afters).await?;
     tx.forget(&deleted).await?;
+    chains::promote(tx, mended).await?;
     chains::move_up(tx, &left).await
 }

@@ -124,3 +124,12 @@ fn an_attempt_that_outlasts_the_grace_runs_again_at_the_next_start() {
     daemon.succeeded(&id);
     assert_eq!(daemon.verdicts(&id), [Verdict::Unknown, Verdict::Success]);
 }
+
+#[test]
+fn a_node_left_drained_says_so() {
+    let daemon = Daemon::start("");
+    daemon.ask("drain");
+    daemon.warning(WarningCode::NodeDrained);
+    daemon.ask("drain --undo");
+    until_equal(|| daemon.overview().warnings.len(), 0);
+}

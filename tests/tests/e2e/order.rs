@@ -103,3 +103,63 @@ fn a_cancelled_item_that_was_overtaken_is_requeued_only_by_force() {
     daemon.ask(["items", "requeue", &older, "--force"]);
     daemon.succeeded(&older);
 }
+
+#[test]
+fn a_cancelled_item_requeued_with_the_next_of_its_key_still_runs_first_and_alone() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::start(ordered(&backend, "async"));
+    daemon.ask("queues pause service");
+    let ids = [1, 2].map(|turn| daemon.submit("/loans/7", json!(turn)));
+    daemon.ask(["items", "cancel", &ids[0]]);
+    assert_eq!(daemon.ask(["items", "requeue", &ids[0], &ids[1]])["done"], 2);
+    assert_eq!(daemon.item(&ids[1]).blocked_by.as_ref(), Some(&ids[0]));
+    daemon.ask("queues resume service");
+    gate.open();
+    daemon.settled();
+    assert_eq!(bodies(&backend), json!([1, 2]));
+    until_equal(|| (daemon.queue("service").scheduled, daemon.queue("service").blocked), (0, 0));
+}
+
+#[test]
+fn a_broken_item_imported_behind_a_running_one_waits_when_requeued() {
+    let backend = Backend::start();
+    backend.script([404, 200]);
+    let daemon = Daemon::start(ordered(&backend, "async"));
+    let broken = daemon.broken(&daemon.submit("/loans/7", json!(1))).id;
+    let export = daemon.command("items export").ok().stdout;
+    daemon.ask(["items", "delete", &broken]);
+    let gate = backend.hold();
+    let running = daemon.submit("/loans/7", json!(2));
+    backend.wait_for(2);
+    daemon.command_with("items import", export).ok();
+    daemon.ask(["items", "requeue", &broken]);
+    assert_eq!(daemon.item(&broken).blocked_by, Some(running));
+    gate.open();
+    daemon.succeeded(&broken);
+}
+
+#[test]
+fn one_scheduled_run_takes_every_item_of_a_key() {
+    let backend = Backend::start();
+    let daemon =
+        Daemon::start(ordered(&backend, "async").and("[agent.yearly]\nqueues = ['service']\nschedule = '0 0 29 2 *'"));
+    let ids = [1, 2, 3].map(|turn| daemon.submit("/loans/7", json!(turn)));
+    daemon.ask("agents run yearly");
+    daemon.succeeded(&ids[2]);
+    assert_eq!(bodies(&backend), json!([1, 2, 3]));
+}
+
+#[test]
+fn a_repeat_of_a_request_that_waited_its_turn_gets_the_same_receipt_while_it_runs() {
+    let backend = Backend::start();
+    backend.script([404, 200]);
+    let daemon = Daemon::start(ordered(&backend, "queue-on-error"));
+    let first = daemon.request("POST", "/loans/7").header("prefer", "respond-async").send().receipt();
+    daemon.broken(&first);
+    let send = || daemon.request("POST", "/loans/7").header("idempotency-key", "k").send().receipt();
+    let (second, _gate) = (send(), backend.hold());
+    daemon.ask(["items", "cancel", &first]);
+    backend.wait_for(2);
+    assert_eq!(send(), second);
+}

@@ -174,3 +174,14 @@ fn a_unix_group_gives_a_role() {
     daemon.reload("[control]\nobservers = ['root']");
     assert!(!is_allowed("queues list"));
 }
+
+#[test]
+fn a_credential_that_a_failure_echoes_is_not_shown() {
+    let backend = Backend::start();
+    backend.answer(|call| json!({ "you_sent": call.header("authorization") }));
+    let daemon = Daemon::start(Front::new(&backend, "async").service("reject_when = 'result.status == 200'"));
+    let id = daemon.request("POST", "/loans/1").header("authorization", "Bearer hunter22").send().receipt();
+    daemon.broken(&id);
+    let shown = json!([daemon.detail(&id), daemon.items()]).to_string();
+    assert!(shown.contains("you_sent") && !shown.contains("hunter22"), "{shown}");
+}
