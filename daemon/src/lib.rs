@@ -32,6 +32,3 @@ pub mod expr;
 pub mod model;
 
 pub use app::main;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,5 +1,6 @@
 //! The program: its command line, and the daemon's start and end.
 
+mod allocator;
 mod listeners;
 mod logging;
 mod run;
@@ -55,6 +56,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    allocator::tune();
     let Arguments { config, logging, command } = Arguments::parse();
     let done = match command {
         None => logging.start().and_then(|()| run::daemon(&config)),
