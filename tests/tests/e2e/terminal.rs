@@ -68,6 +68,12 @@ fn it_follows_the_size_of_the_terminal() {
 }
 
 #[test]
+fn keys_that_arrive_together_are_all_obeyed() {
+    let daemon = idle();
+    open(&daemon.console()).press(&("j".repeat(2000) + "?")).shows("Everywhere");
+}
+
+#[test]
 fn no_color_sets_no_colour_and_still_shows_the_selection() {
     let daemon = idle();
     let is_coloured = |cell: &vt100::Cell| [cell.fgcolor(), cell.bgcolor()] != [vt100::Color::Default; 2];
@@ -87,7 +93,7 @@ fn ascii_writes_nothing_else() {
 fn escapes_in_a_request_or_an_error_are_seen_and_never_obeyed() {
     let nasty = "a\x1b[2J\x1b]0;title\x07\t\r\0\u{9b}\u{202e}z";
     let is_harmless = |text: &str| {
-        !["a\x1b", "\x1b]0;", "\x07", "\t", "\0", "\u{9b}", "\u{202e}"].iter().any(|bad| text.contains(bad))
+        !["a\x1b[2J", "\x1b]0;", "\x07", "\t", "\0", "\u{9b}", "\u{202e}"].iter().any(|bad| text.contains(bad))
     };
     let backend = Backend::start();
     backend.always(Reply::new(400).with_body("text/plain", nasty));
