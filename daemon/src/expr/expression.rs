@@ -83,10 +83,11 @@ impl TryFrom<String> for Expr {
             let cause = errors.errors.first().map(|first| format!(" at character {}: {}", first.pos.1, first.msg));
             format!("`{source}` is not valid CEL{}", cause.unwrap_or_default())
         })?;
-        let mut usage = Usage::of(&program.expression().expr);
+        let mut usage = Usage::of(program.expression());
         check_functions(&mut usage)?;
-        check_names(&mut usage.reads)?;
-        Ok(Self(Arc::new(Compiled { source, program, reads: usage.reads })))
+        let mut reads = usage.reads;
+        check_names(&mut reads)?;
+        Ok(Self(Arc::new(Compiled { source, program, reads })))
     }
 }
 
@@ -96,12 +97,12 @@ impl From<Expr> for String {
     }
 }
 
-fn check_functions(usage: &mut Usage) -> Result<(), String> {
-    for (namespace, name) in &usage.calls {
-        if let Some(namespace) = namespace.as_ref().filter(|space| ENV.function(&format!("{space}.{name}")).is_some()) {
+fn check_functions(usage: &mut Usage<'_>) -> Result<(), String> {
+    for &(namespace, name) in &usage.calls {
+        if let Some(namespace) = namespace.filter(|space| ENV.function(&format!("{space}.{name}")).is_some()) {
             usage.reads.fields.remove(namespace);
         } else if name.starts_with(char::is_alphabetic)
-            && !["sha256", "or", "orValue"].contains(&name.as_str())
+            && !["sha256", "or", "orValue"].contains(&name)
             && ENV.function(name).is_none()
         {
             return Err(format!("there is no function `{name}`"));
@@ -184,7 +185,7 @@ impl Expr {
         let mut context = FUNCTIONS.new_inner_scope();
         for (root, reads) in &self.0.reads.fields {
             let value = scope.bind(root, reads).map_err(|cause| ExprError::new(setting, self.source(), cause))?;
-            context.add_variable_from_value(root, value);
+            context.add_variable_as_val(root, value);
         }
         self.0.program.execute(&context).map_err(|cause| ExprError {
             missing_field: matches!(cause, ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)),

@@ -6,6 +6,9 @@ mod reads;
 mod scope;
 mod template;
 
+#[cfg(test)]
+mod tests;
+
 pub use expression::{Expr, ExprError};
 pub use scope::{Scope, reply_document, request_document};
 pub use template::{Escape, Template};

@@ -1,15 +1,14 @@
 //! The names that expressions see.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-
+use cel::common::types::CelString;
 use http::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use super::convert::pick;
+use super::convert::{Cel, Picked, map, pick};
 use super::reads::Reads;
+use crate::model::json::Json;
 use crate::model::soap::Fault;
-use crate::model::{Clipboard, ItemId, Message, Reply, Request, Unreadable};
+use crate::model::{Clipboard, Data, ItemId, Message, Reply, Request, Unreadable};
 
 const REQUEST: &[&str] = &["method", "path", "params", "query", "headers", "operation", "text", "data", "caller"];
 const RESULT: &[&str] = &["status", "headers", "text", "data", "fault"];
@@ -34,7 +33,31 @@ pub struct Scope<'a> {
     pub error: Option<&'a str>,
 }
 
-type Field<'a> = Result<Option<Cow<'a, Value>>, Unreadable>;
+/// The value of a name such as `request.query`.
+enum Field<'a> {
+    Made(Value),
+    Held(Data<'a>),
+}
+
+type Found<'a> = Result<Option<Field<'a>>, Unreadable>;
+
+impl Field<'_> {
+    fn pick<'r>(&self, reads: &'r Reads) -> Cel<'r> {
+        match *self {
+            Self::Made(ref value) => pick(value, reads),
+            Self::Held(Data::Tree(value)) => pick(value, reads),
+            Self::Held(Data::Flat(node)) => pick(node, reads),
+        }
+    }
+
+    fn into_value(self) -> Value {
+        match self {
+            Self::Made(value) => value,
+            Self::Held(Data::Tree(value)) => value.clone(),
+            Self::Held(Data::Flat(node)) => node.to_value(),
+        }
+    }
+}
 
 impl<'a> Scope<'a> {
     /// Before anything has run.
@@ -42,37 +65,42 @@ impl<'a> Scope<'a> {
         Self { request, result: None, clipboard: None, id, attempt: 0, error: None }
     }
 
-    pub(super) fn bind(&self, root: &str, reads: &Reads) -> Result<cel::Value, Unreadable> {
-        let all: Vec<&str> = match root {
-            "error" => return Ok(self.error.unwrap_or_default().into()),
-            _ if !reads.whole => reads.fields.keys().map(String::as_str).collect(),
-            "clipboard" => self.clipboard.iter().flat_map(|values| values.keys()).map(String::as_str).collect(),
-            _ => {
-                ROOTS.iter().find(|(name, _)| *name == root).and_then(|(_, fields)| *fields).unwrap_or_default().into()
-            }
-        };
-        let mut fields = HashMap::with_capacity(all.len());
-        for name in all {
-            if let Some(value) = self.field(root, name)? {
-                let reads = reads.fields.get(name).filter(|_| !reads.whole).unwrap_or(reads);
-                fields.insert(name.to_owned(), pick(&value, reads));
-            }
+    /// As much of `root` as is read.
+    pub(super) fn bind<'r>(&self, root: &str, reads: &'r Reads) -> Result<Cel<'r>, Unreadable> {
+        if root == "error" {
+            return Ok(Box::new(CelString::from(self.error.unwrap_or_default().to_owned())));
         }
-        Ok(fields.into())
+        let picked = |name: &str, reads| Ok(self.field(root, name)?.map(|field| field.pick(reads)));
+        if !reads.needs_a_value() {
+            let fields = reads.fields.iter().map(|(name, reads)| Ok((name.as_str(), picked(name, reads)?)));
+            return Ok(Box::new(fields.collect::<Result<Picked<'r>, _>>()?));
+        }
+        let mut fields = Vec::new();
+        for name in self.names_in(root) {
+            fields.extend(picked(name, Reads::WHOLE)?.map(|value| (name, value)));
+        }
+        Ok(map(fields))
     }
 
-    fn field(&self, root: &str, name: &str) -> Field<'a> {
+    fn names_in(&self, root: &str) -> Vec<&'a str> {
+        match ROOTS.iter().find(|(name, _)| *name == root) {
+            Some((_, Some(fixed))) => fixed.to_vec(),
+            _ => self.clipboard.iter().flat_map(|values| values.keys()).map(String::as_str).collect(),
+        }
+    }
+
+    fn field(&self, root: &str, name: &str) -> Found<'a> {
         match (root, name) {
             ("request", _) => request_field(self.request, name),
             ("result", _) => self.result.map_or(Ok(None), |reply| reply_field(reply, name)),
-            ("item", "id") => Ok(Some(Cow::Owned(self.id.to_string().into()))),
-            ("item", _) => Ok(Some(Cow::Owned(self.attempt.into()))),
-            _ => Ok(self.clipboard.and_then(|values| values.get(name)).map(Cow::Borrowed)),
+            ("item", "id") => Ok(Some(Field::Made(self.id.to_string().into()))),
+            ("item", _) => Ok(Some(Field::Made(self.attempt.into()))),
+            _ => Ok(self.clipboard.and_then(|values| values.get(name)).map(Data::Tree).map(Field::Held)),
         }
     }
 }
 
-fn request_field<'a>(request: &'a Request, name: &str) -> Field<'a> {
+fn request_field<'a>(request: &'a Request, name: &str) -> Found<'a> {
     let value = match name {
         "method" => Some(request.method.as_str().into()),
         "path" => Some(request.path.as_str().into()),
@@ -82,24 +110,24 @@ fn request_field<'a>(request: &'a Request, name: &str) -> Field<'a> {
         "caller" => request.caller.as_ref().map(|caller| json!(caller)),
         _ => return message_field(&request.message, name),
     };
-    Ok(value.map(Cow::Owned))
+    Ok(value.map(Field::Made))
 }
 
-fn reply_field<'a>(reply: &'a Reply, name: &str) -> Field<'a> {
+fn reply_field<'a>(reply: &'a Reply, name: &str) -> Found<'a> {
     match name {
-        "status" => Ok(Some(Cow::Owned(reply.status.as_u16().into()))),
-        "fault" => Ok(Fault::find(&reply.message).map(|fault| Cow::Owned(json!(fault)))),
+        "status" => Ok(Some(Field::Made(reply.status.as_u16().into()))),
+        "fault" => Ok(Fault::find(&reply.message).map(|fault| Field::Made(json!(fault)))),
         _ if reply.status.is_success() => message_field(&reply.message, name),
         // An error page is often not what it claims to be, and its status already says what happened.
         _ => Ok(message_field(&reply.message, name).unwrap_or_default()),
     }
 }
 
-fn message_field<'a>(message: &'a Message, name: &str) -> Field<'a> {
+fn message_field<'a>(message: &'a Message, name: &str) -> Found<'a> {
     Ok(match name {
-        "headers" => Some(Cow::Owned(headers(&message.headers))),
-        "text" => Some(Cow::Owned(message.text()?.into())),
-        "data" => message.data()?.map(Cow::Borrowed),
+        "headers" => Some(Field::Made(headers(&message.headers))),
+        "text" => Some(Field::Made(message.text()?.into())),
+        "data" => message.data_as_parsed()?.map(Field::Held),
         _ => None,
     })
 }
@@ -123,7 +151,7 @@ pub fn reply_document(reply: &Reply) -> Value {
     document(RESULT, |name| reply_field(reply, name))
 }
 
-fn document<'a>(names: &[&str], field: impl Fn(&str) -> Field<'a>) -> Value {
-    let fields = names.iter().filter_map(|name| Some(((*name).to_owned(), field(name).ok()??.into_owned())));
+fn document<'a>(names: &[&str], field: impl Fn(&str) -> Found<'a>) -> Value {
+    let fields = names.iter().filter_map(|name| Some(((*name).to_owned(), field(name).ok()??.into_value())));
     Value::Object(fields.collect::<Map<_, _>>())
 }

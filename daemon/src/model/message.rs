@@ -13,7 +13,8 @@ use mime::Mime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::parsed::{Parsed, check_count};
+use super::json::Flat;
+use super::parsed::{Data, Parsed, check_count};
 use super::{soap, xml};
 
 /// The most that a compressed body may grow to when something reads it.
@@ -30,7 +31,7 @@ pub struct Message {
     pub headers: HeaderMap,
     pub body: Bytes,
     #[serde(skip)]
-    data: OnceLock<Arc<Parsed>>,
+    data: OnceLock<Arc<Result<Option<Parsed>, Unreadable>>>,
 }
 
 impl Message {
@@ -112,34 +113,44 @@ impl Message {
 
     /// The body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
     pub fn data(&self) -> Result<Option<&Value>, Unreadable> {
-        let parsed = self.data.get_or_init(|| Arc::new(Parsed::new(self.parse())));
-        parsed.data.as_ref().map(Option::as_ref).map_err(Clone::clone)
+        Ok(self.parsed()?.map(Parsed::as_tree))
+    }
+
+    /// The same as [`Self::data`], and much cheaper where little of it is read.
+    pub fn data_as_parsed(&self) -> Result<Option<Data<'_>>, Unreadable> {
+        Ok(self.parsed()?.map(Parsed::as_parsed))
     }
 
     /// Gives `data` its value, for a protocol that knows more than the body says, such as the fields' types.
     pub fn set_data(&mut self, data: Value) {
-        self.data = OnceLock::from(Arc::new(Parsed::new(Ok(Some(data)))));
+        self.data = OnceLock::from(Arc::new(Ok(Some(Parsed::tree(data)))));
     }
 
-    fn parse(&self) -> Result<Option<Value>, Unreadable> {
+    fn parsed(&self) -> Result<Option<&Parsed>, Unreadable> {
+        self.data.get_or_init(|| Arc::new(self.parse())).as_ref().as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    fn parse(&self) -> Result<Option<Parsed>, Unreadable> {
+        let xml = |text: &str| soap::data(text).map(Parsed::tree);
         if soap::is_multipart(self) {
-            return Ok(soap::data(&soap::Source::of(self)?.text).ok());
+            return Ok(xml(&soap::Source::of(self)?.text).ok());
         }
         let text = self.text()?;
         let content_type = self.content_type();
         let is = |kind: &str| content_type.iter().any(|t| t.subtype() == kind || t.suffix().is_some_and(|s| s == kind));
         let few_enough = || check_count(&text, b",[{", Some(b'"'));
-        let json = || serde_json::from_str(&text).map_err(|cause| Unreadable(format!("is not valid JSON: {cause}")));
+        let json =
+            || Flat::parse(&text).map(Parsed::json).map_err(|cause| Unreadable(format!("is not valid JSON: {cause}")));
         Ok(match text.trim_start().chars().next() {
             None => None,
             _ if is("json") => Some(few_enough().and_then(|()| json())?),
-            _ if is("xml") => Some(soap::data(&text)?),
+            _ if is("xml") => Some(xml(&text)?),
             // curl labels whatever it posts as a form, and brokers' messages often have no label.
             Some('{' | '[') => few_enough().map(|()| json().ok())?,
-            Some('<') if !is("html") => soap::data(&text).ok(),
+            Some('<') if !is("html") => xml(&text).ok(),
             _ if is("x-www-form-urlencoded") => {
                 check_count(&text, b"&", None)?;
-                Some(Value::Object(Self::form(&text)))
+                Some(Parsed::tree(Self::form(&text).into()))
             }
             _ => None,
         })

@@ -1,11 +1,13 @@
-//! What parsed bodies cost. A value takes tens of times the memory of its text, so values are limited and counted.
+//! A parsed body, and what it costs. A value takes tens of times the memory of its text, so values are limited and counted.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::Value;
 
 use super::Unreadable;
+use super::json::{Flat, Json, Node};
 
 /// In one body: JSON values, form fields, or XML elements and attributes.
 pub const MAX_VALUES: usize = 500_000;
@@ -20,25 +22,64 @@ pub fn parsed_bytes() -> usize {
 }
 
 #[derive(Debug)]
-pub struct Parsed {
-    pub data: Result<Option<Value>, Unreadable>,
-    counted: usize,
+pub enum Parsed {
+    /// It becomes a tree only for what needs one, such as a schema.
+    Json(Counted<Flat>, OnceLock<Counted<Value>>),
+    Tree(Counted<Value>),
+}
+
+/// A body's data, in the form in which it was parsed.
+#[derive(Clone, Copy)]
+pub enum Data<'a> {
+    Flat(Node<'a>),
+    Tree(&'a Value),
 }
 
 impl Parsed {
-    pub fn new(data: Result<Option<Value>, Unreadable>) -> Self {
-        let counted = data.iter().flatten().map(weight).find(|weight| *weight > LIGHT).unwrap_or(0);
-        if counted > 0 {
-            HELD.fetch_add(counted, Relaxed);
+    pub fn json(flat: Flat) -> Self {
+        Self::Json(Counted::new(flat, Flat::bytes), OnceLock::new())
+    }
+
+    pub fn tree(value: Value) -> Self {
+        Self::Tree(Counted::new(value, weight))
+    }
+
+    pub fn as_parsed(&self) -> Data<'_> {
+        match self {
+            Self::Json(flat, _) => Data::Flat(flat.held.root()),
+            Self::Tree(tree) => Data::Tree(&tree.held),
         }
-        Self { data, counted }
+    }
+
+    pub fn as_tree(&self) -> &Value {
+        match self {
+            Self::Json(flat, tree) => &tree.get_or_init(|| Counted::new(flat.held.root().to_value(), weight)).held,
+            Self::Tree(tree) => &tree.held,
+        }
     }
 }
 
-impl Drop for Parsed {
+/// Part of [`parsed_bytes`] for as long as it lives.
+#[derive(Debug)]
+pub struct Counted<T> {
+    held: T,
+    bytes: usize,
+}
+
+impl<T> Counted<T> {
+    fn new(held: T, weigh: fn(&T) -> usize) -> Self {
+        let bytes = weigh(&held);
+        if bytes > LIGHT {
+            HELD.fetch_add(bytes, Relaxed);
+        }
+        Self { held, bytes }
+    }
+}
+
+impl<T> Drop for Counted<T> {
     fn drop(&mut self) {
-        if self.counted > 0 {
-            HELD.fetch_sub(self.counted, Relaxed);
+        if self.bytes > LIGHT {
+            HELD.fetch_sub(self.bytes, Relaxed);
         }
     }
 }
