@@ -70,6 +70,13 @@ impl Settings {
         [node, ""].into_iter().find_map(|node| self.get(Key::Stopped { switch, name, node })).unwrap_or(false)
     }
 
+    /// The nodes that have a stop or a start of their own.
+    pub fn nodes_told_apart(&self, switch: Switch, name: &str) -> Vec<String> {
+        let every_node = Key::Stopped { switch, name, node: "" }.to_string();
+        let nodes = self.0.keys().filter_map(|key| key.strip_prefix(&every_node));
+        nodes.filter(|node| !node.is_empty()).map(Into::into).collect()
+    }
+
     pub fn last_run(&self, agent: &str) -> Option<Millis> {
         self.0.get(&Key::LastRun(agent).to_string()).map(|setting| setting.at)
     }

@@ -8,7 +8,7 @@ use raincheck_common::overview::{self, AgentState};
 use raincheck_common::rate::Rate;
 use tokio::sync::{Mutex, watch};
 
-use super::{Settings, Switch};
+use super::{Key, Settings, Switch};
 use crate::activity::{Engine, Listening};
 use crate::config::{Config, SERVICE_AGENT};
 use crate::model::{Name, time};
@@ -45,6 +45,14 @@ impl Steering {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.settings.borrow().clone()
+    }
+
+    /// Stores a setting, applies it here, and tells the other nodes. An empty value unsets it.
+    pub async fn set(&self, key: Key<'_>, value: impl ToString) -> store::Result<()> {
+        let (queue, value) = (&self.engine.queue, value.to_string());
+        queue.store.set(&key.to_string(), &value).await?;
+        queue.news.notify_one();
+        self.refresh().await
     }
 
     /// Reads the settings again, and applies them if they have changed.

@@ -12,14 +12,16 @@ use raincheck_common::rate::Rate;
 use raincheck_common::select::Selection;
 use tokio::sync::watch;
 
-use super::{Controller, items};
+use super::{Controller, audit};
 use crate::queue::{Action, Reviser};
-use crate::store::Query;
 
 /// How long a job that is not running is remembered, and how many are.
 const REMEMBERED: Duration = Duration::from_secs(900);
 const MAX_REMEMBERED: usize = 64;
+/// How long the overview lists a job that has ended.
 const SHOWN: Duration = Duration::from_secs(60);
+/// How long a watch is held while its job runs.
+const WATCH: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Jobs(Mutex<BTreeMap<u64, Entry>>);
@@ -82,10 +84,7 @@ impl Jobs {
 
     pub async fn watch(&self, id: u64) -> Answer<Job> {
         let mut job = self.with(id, |entry| entry.job.subscribe())?;
-        _ = tokio::time::timeout(Duration::from_millis(250), async {
-            job.wait_for(|job| job.state != JobState::Running).await.is_ok()
-        })
-        .await;
+        _ = tokio::time::timeout(WATCH, job.wait_for(|job| job.state != JobState::Running)).await;
         Ok(job.borrow().clone())
     }
 
@@ -110,16 +109,7 @@ impl Controller {
             }
             Selection::Filter(filter) => {
                 let status = *filter.status.get_or_insert(Status::Broken);
-                // Newest first, so that what comes in meanwhile is not taken and the scan has an end.
-                let mut query = Query { filter, search_bodies: true, after: None, oldest_first: false, limit: 20_000 };
-                let mut seqs = Vec::new();
-                loop {
-                    let scan = self.engine.queue.store.scan(query).await?;
-                    seqs.extend(scan.seqs);
-                    let Some(next) = scan.next else { break };
-                    query.after = Some(next);
-                }
-                seqs.reverse();
+                let seqs = self.matching(filter).await?;
                 let total = seqs.len();
                 (seqs, Some(status), total)
             }
@@ -127,7 +117,7 @@ impl Controller {
         // Random, so that after a restart a client's old number starts nothing; small enough for any JSON reader.
         let (id, total, skipped) = (rand::random_range(1..1 << 48), total as u64, (total - seqs.len()) as u64);
         let job = Job { id, action, who, state: JobState::Prepared, total, done: 0, skipped, error: None };
-        self.jobs.add(job.clone(), Targets { seqs, status, description: items::describe(&selection) });
+        self.jobs.add(job.clone(), Targets { seqs, status, description: audit::of_selection(&selection) });
         Ok(job)
     }
 
@@ -151,32 +141,30 @@ impl Controller {
         let verb = format!("items {}", action.verb());
         // Deleting may be what makes room in a full store, so it must not wait on the audit entry.
         _ = self.audit(&who, &verb, &format!("{} ({total} chosen)", targets.description)).await;
-        let mut reviser = Reviser::new(
-            match action {
-                ItemAction::Requeue { rate, force } => {
-                    Action::Requeue { interval: rate.map(Rate::interval).unwrap_or_default(), force }
-                }
-                ItemAction::Cancel => Action::Cancel,
-                ItemAction::Delete => Action::Delete,
-            },
-            targets.status,
-        );
+        let action = match action {
+            ItemAction::Requeue { rate, force } => {
+                Action::Requeue { interval: rate.map(Rate::interval).unwrap_or_default(), force }
+            }
+            ItemAction::Cancel => Action::Cancel,
+            ItemAction::Delete => Action::Delete,
+        };
+        let mut reviser = Reviser::new(action, targets.status);
         let mut left = &targets.seqs[..];
         let (state, error) = loop {
             if left.is_empty() {
                 break (JobState::Finished, None);
             }
             if let Ok(Some(who)) = self.jobs.with(id, |entry| entry.stopped_by.clone()) {
-                _ = self
-                    .audit(&who, &format!("stop {verb}"), &format!("{} left of {}", left.len(), targets.description))
-                    .await;
+                let target = format!("{} left of {}", left.len(), targets.description);
+                _ = self.audit(&who, &format!("stop {verb}"), &target).await;
                 break (JobState::Stopped, None);
             }
             match reviser.turn(&self.engine.queue, &self.engine.runtime.load_full().config, left).await {
                 Ok((taken, done)) => {
                     left = &left[taken..];
                     progress.send_modify(|job| {
-                        (job.done, job.skipped) = (job.done + done as u64, job.skipped + (taken - done) as u64)
+                        job.done += done as u64;
+                        job.skipped += (taken - done) as u64;
                     });
                 }
                 Err(error) => break (JobState::Failed, Some(error.to_string())),

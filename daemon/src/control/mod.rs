@@ -1,28 +1,37 @@
 //! The control API: who may call it, and what each call does.
+//!
+//! `server` accepts a connection, `access` works out its role, and `session` has one method for each call. Those hand
+//! the work to the [`Controller`], whose methods are in the other files, by subject.
 
+mod access;
+mod audit;
 mod changes;
+mod drain;
+mod find;
 mod items;
 mod jobs;
+mod names;
+mod orders;
 mod reload;
 mod requests;
 mod server;
 mod session;
+mod socket;
 mod wire;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use changes::obey_orders;
 use jobs::Jobs;
+pub use orders::obey_orders;
 use raincheck_common::api::{Refusal, RefusalCode};
-use raincheck_common::change::AuditEntry;
-use raincheck_common::text::visible;
-pub use server::{Socket, serve_socket, serve_tls};
+pub use server::{serve_socket, serve_tls};
+pub use socket::Socket;
 
 use crate::activity::Engine;
 use crate::agent::Steering;
 use crate::config;
-use crate::model::time;
 use crate::monitor::Monitor;
 use crate::store;
 
@@ -37,7 +46,7 @@ pub struct Controller {
     /// One reload at a time.
     reloading: tokio::sync::Mutex<()>,
     /// The orders to nodes that this one has already seen.
-    obeyed: parking_lot::Mutex<std::collections::HashSet<String>>,
+    obeyed: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl Controller {
@@ -58,23 +67,6 @@ impl Controller {
             obeyed,
         })
     }
-
-    /// In the log whatever happens, and in the store if that can be written.
-    pub async fn audit(&self, who: &str, action: &str, target: &str) -> store::Result<()> {
-        let queue = &self.engine.queue;
-        tracing::info!(who = %visible(who), "{action} {}", visible(target));
-        let target = target.chars().take(500).collect();
-        queue
-            .store
-            .record(&AuditEntry {
-                at: time(queue.now()),
-                who: who.into(),
-                node: queue.node.clone(),
-                action: action.into(),
-                target,
-            })
-            .await
-    }
 }
 
 impl From<store::Error> for Refusal {
@@ -84,12 +76,4 @@ impl From<store::Error> for Refusal {
             other => RefusalCode::Unavailable.because(format!("the store cannot be used: {other}")),
         }
     }
-}
-
-/// Refuses a name that is not among `known`, with the nearest that is.
-fn require_known<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<(), Refusal> {
-    if known.clone().any(|known| known == name) {
-        return Ok(());
-    }
-    Err(RefusalCode::NotFound.because(format!("there is no {kind} `{name}`{}", crate::expr::suggest(name, known))))
 }

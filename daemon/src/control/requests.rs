@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use raincheck_common::api::{Answer, Refusal, RefusalCode};
 use raincheck_common::data::Data;
 use raincheck_common::item::{Receipt, Status};
 use raincheck_common::trial::{Call, Trial, TrialRequest};
 
-use super::{Controller, require_known};
-use crate::config::Config;
+use super::Controller;
+use super::names::require_known;
+use crate::config::{Config, Plan};
 use crate::connector::strip_hop_by_hop;
 use crate::expr::Scope;
 use crate::model::{Message, Request, TargetKind, has_dot_segment, header};
@@ -49,6 +50,30 @@ fn request(config: &Config, method: &str, path: &str, headers: &[(String, String
     Ok(Request { method, message: Message::new(headers, body.0.into()), ..Request::default() }.at(&path))
 }
 
+/// Where the operator has not said, it is a request that the service's endpoint would take.
+fn trial_request(config: &Config, plan: &Plan, asked: TrialRequest) -> Answer<Request> {
+    let TrialRequest { service: name, method, path, headers, body } = asked;
+    let service = plan.service.as_ref();
+    let Some(route) = service.and_then(|service| service.rest.as_ref()) else {
+        let soap = service.and_then(|service| Some(service.soap.as_ref()?.path_in(&service.package)));
+        return request(
+            config,
+            method.as_deref().unwrap_or("POST"),
+            &path.or(soap).unwrap_or_default(),
+            &headers,
+            body,
+        );
+    };
+    let method = method.as_deref().or(route.method.as_ref().map(Method::as_str)).unwrap_or("POST");
+    let fill = |path: String, param| path.replace(&format!("{{{param}}}"), "1").replace(&format!("{{*{param}}}"), "1");
+    let path = path.unwrap_or_else(|| route.params().fold(route.path.clone(), fill));
+    let request = request(config, method, &path, &headers, body)?;
+    match config.routes.find(&request.method, &request.path) {
+        Ok((found, params)) if **found == *name => Ok(Request { params, ..request }),
+        _ => Err(invalid(format!("that is not a request for the route {route}"))),
+    }
+}
+
 impl Controller {
     pub(super) async fn call(&self, call: Call) -> Answer<Receipt> {
         let (queue, runtime) = (&self.engine.queue, self.engine.runtime.load_full());
@@ -71,22 +96,7 @@ impl Controller {
         let config = &runtime.config;
         require_known("service", &asked.service, config.services.keys().map(|name| &**name))?;
         let plan = config.plan(TargetKind::Service, &asked.service).ok_or_else(|| invalid("it cannot be tried"))?;
-        let route = plan.service.as_ref().and_then(|service| service.rest.as_ref());
-        let method =
-            asked.method.as_deref().or(route.and_then(|route| Some(route.method.as_ref()?.as_str()))).unwrap_or("POST");
-        let example = route.map(|route| {
-            route.params().fold(route.path.clone(), |path, name| {
-                path.replace(&format!("{{{name}}}"), "1").replace(&format!("{{*{name}}}"), "1")
-            })
-        });
-        let soap = plan.service.as_ref().and_then(|service| Some(service.soap.as_ref()?.path_in(&service.package)));
-        let mut request =
-            request(config, method, &asked.path.or(example).or(soap).unwrap_or_default(), &asked.headers, asked.body)?;
-        if let Some(route) = route {
-            let found =
-                config.routes.find(&request.method, &request.path).ok().filter(|(name, _)| ***name == *asked.service);
-            request.params = found.ok_or_else(|| invalid(format!("that is not a request for the route {route}")))?.1;
-        }
+        let request = trial_request(config, plan, asked)?;
         let tried =
             service::trial(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
         let (Tried { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));

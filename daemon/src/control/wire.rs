@@ -2,24 +2,25 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::BytesMut;
 use raincheck_common::api::{ControlRequest, ControlResponse, MAX_FRAME};
 use tarpc::{ClientMessage, Response};
 use tokio_util::codec::{Decoder, Encoder, LengthDelimitedCodec};
 
+use super::access::Access;
+
 /// Only an administrator has bodies to send.
 const MAX_UNTRUSTED_FRAME: usize = 256 << 10;
 
 pub struct Frames {
     codec: LengthDelimitedCodec,
-    trusted: Arc<AtomicBool>,
+    access: Arc<Access>,
 }
 
 impl Frames {
-    pub fn new(trusted: Arc<AtomicBool>) -> Self {
-        Self { codec: LengthDelimitedCodec::new(), trusted }
+    pub fn new(access: Arc<Access>) -> Self {
+        Self { codec: LengthDelimitedCodec::new(), access }
     }
 }
 
@@ -28,11 +29,7 @@ impl Decoder for Frames {
     type Error = io::Error;
 
     fn decode(&mut self, bytes: &mut BytesMut) -> io::Result<Option<Self::Item>> {
-        self.codec.set_max_frame_length(if self.trusted.load(Ordering::Relaxed) {
-            MAX_FRAME
-        } else {
-            MAX_UNTRUSTED_FRAME
-        });
+        self.codec.set_max_frame_length(if self.access.was_administrator() { MAX_FRAME } else { MAX_UNTRUSTED_FRAME });
         Ok(self.codec.decode(bytes)?.map(|frame| serde_json::from_slice(&frame)).transpose()?)
     }
 }
