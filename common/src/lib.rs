@@ -7,6 +7,7 @@ pub mod change;
 pub mod client;
 pub mod data;
 pub mod item;
+pub mod numbers;
 pub mod overview;
 pub mod rate;
 pub mod select;

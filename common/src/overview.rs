@@ -42,6 +42,8 @@ pub struct Store {
     pub items: u64,
     /// Why it cannot be used just now.
     pub error: Option<String>,
+    /// Set while it cannot be read: the counts, and all that is known of other nodes, are from then.
+    pub stale_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +120,8 @@ pub struct Queue {
     pub drain_seconds: Option<f64>,
     /// Oldest first.
     pub history: Vec<Point>,
+    /// The store cannot be read, so the counts are the last that it gave.
+    pub stale: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,15 +2,9 @@
 
 use raincheck_common::Time;
 use raincheck_common::change::{ItemAction, Job, JobState};
-use raincheck_common::overview::{Level, Store};
+pub use raincheck_common::numbers::{amount, count, several, span};
+use raincheck_common::overview::{Level, Overview, Store};
 use raincheck_common::select::Filter;
-
-/// `31,904`
-pub fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
 
 /// `31k`, rounded down, for where room is short.
 pub fn short_count(number: u64) -> String {
@@ -18,30 +12,6 @@ pub fn short_count(number: u64) -> String {
         ..1_000 => number.to_string(),
         1_000..1_000_000 => format!("{}k", number / 1_000),
         _ => format!("{}M", number / 1_000_000),
-    }
-}
-
-/// `1 item`, `187 items`
-pub fn several(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
-}
-
-/// A rate or a share, with a decimal only while it is small.
-pub fn amount(value: f64) -> String {
-    if (0.05..9.95).contains(&value) { format!("{value:.1}") } else { count(value.round() as u64) }
-}
-
-/// A length of time in its one largest unit.
-pub fn span(seconds: f64) -> String {
-    let whole = seconds as u64;
-    match seconds {
-        ..=0.0 => "0s".into(),
-        ..0.9995 => format!("{}ms", amount(seconds * 1000.0).trim_end_matches(".0")),
-        ..9.95 => format!("{}s", amount(seconds).trim_end_matches(".0")),
-        ..120.0 => format!("{}s", whole.max(10)),
-        ..7_200.0 => format!("{}m", whole / 60),
-        ..172_800.0 => format!("{}h", whole / 3_600),
-        _ => format!("{}d", whole / 86_400),
     }
 }
 
@@ -82,6 +52,14 @@ pub fn level(level: Level) -> &'static str {
 pub fn store(store: &Store) -> String {
     let free = store.free_bytes.map(|free| format!(", {} free", size(free))).unwrap_or_default();
     format!("{} {}, {} in {}{free}", store.kind, store.location, several(store.items, "item"), size(store.bytes))
+}
+
+/// That the counts are old, if they are.
+pub fn staleness(overview: &Overview) -> Option<String> {
+    let since = overview.store.stale_since?;
+    let (age, why) =
+        (span((overview.at - since).as_seconds_f64()), overview.store.error.as_deref().unwrap_or_default());
+    Some(format!("These figures are {age} old, because the store cannot be read: {why}"))
 }
 
 /// Each condition of a filter, such as `queue invoices`.
@@ -136,21 +114,5 @@ pub fn progress(job: &Job) -> String {
         JobState::Finished => format!("{did} {}{skipped}", several(job.done, "item")),
         JobState::Stopped => format!("{did} {part}, and was then stopped"),
         JobState::Failed => format!("{did} {part}, and then failed: {}", job.error.as_deref().unwrap_or_default()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn counts_are_grouped() {
-        assert_eq!([0, 999, 1_000, 31_904_000].map(count), ["0", "999", "1,000", "31,904,000"]);
-    }
-
-    #[test]
-    fn a_span_has_one_unit() {
-        let seconds = [0.0, 0.0004, 0.018, 0.9999, 2.5, 9.96, 119.0, 840.0, 7_200.0, 1_036_800.0];
-        assert_eq!(seconds.map(span), ["0s", "0.4ms", "18ms", "1s", "2.5s", "10s", "119s", "14m", "2h", "12d"]);
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use raincheck_common::overview::{HISTORY_POINTS, HISTORY_STEP_SECONDS, Point, Pool, PoolKind};
 
 use crate::model::Name;
+use crate::store::LaneCount;
 
 const STEP: Duration = Duration::from_secs(HISTORY_STEP_SECONDS);
 
@@ -17,6 +18,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn of(lanes: &[&LaneCount], at: Instant) -> Self {
+        let (depth, arrived) = (lanes.iter().map(|lane| lane.depth()), lanes.iter().map(|lane| lane.arrived));
+        Self { at, depth: depth.sum(), arrived: arrived.sum() }
+    }
+
     fn point_since(self, earlier: Self) -> Point {
         let seconds = (self.at - earlier.at).as_secs_f32().max(1.0);
         let came = self.arrived.saturating_sub(earlier.arrived);

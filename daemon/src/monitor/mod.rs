@@ -3,19 +3,21 @@
 
 mod cluster;
 mod history;
+mod log;
 mod overview;
+mod readings;
 mod report;
 mod warnings;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use cluster::{hear_others, heartbeat, keep_lease, tell_others};
 use history::History;
+use log::Logged;
 use parking_lot::Mutex;
-use raincheck_common::overview::{Level, Overview, Warning, WarningCode};
-use raincheck_common::text::visible;
+use raincheck_common::overview::Overview;
+use readings::Readings;
 pub use report::Report;
 
 use crate::activity::Engine;
@@ -34,20 +36,28 @@ pub struct Monitor {
     others: Mutex<Vec<(NodeRow, Report)>>,
     history: Mutex<History>,
     /// Held while a new one is made, so that those who ask meanwhile share it.
-    latest: tokio::sync::Mutex<overview::Latest>,
+    latest: tokio::sync::Mutex<Latest>,
+}
+
+#[derive(Default)]
+struct Latest {
+    made_at: Option<Instant>,
+    overview: Arc<Overview>,
+    readings: Readings,
 }
 
 impl Monitor {
     pub fn new(steering: Arc<Steering>) -> Arc<Self> {
         let engine = steering.engine.clone();
-        let (started_at, (others, history, latest)) = (engine.queue.now(), Default::default());
+        let started_at = engine.queue.now();
+        let (others, history, latest) = Default::default();
         Arc::new(Self { engine, steering, started_at, others, history, latest })
     }
 
     pub async fn overview(&self) -> Arc<Overview> {
         let mut latest = self.latest.lock().await;
         if latest.made_at.is_none_or(|made_at| made_at.elapsed() > FRESH) {
-            self.renew(&mut latest).await;
+            latest.overview = Arc::new(self.make_overview(&mut latest.readings).await);
             latest.made_at = Some(Instant::now());
         }
         latest.overview.clone()
@@ -64,29 +74,6 @@ impl Monitor {
         loop {
             logged.update(&self.overview().await.warnings);
             tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-}
-
-/// The warnings that the log has told of, each with when it was last seen.
-#[derive(Default)]
-struct Logged(HashMap<(WarningCode, String), Instant>);
-
-impl Logged {
-    /// A warning must stay away this long to have cleared, so that one that flickers does not flood the log.
-    const CLEAR: Duration = Duration::from_secs(30);
-
-    fn update(&mut self, warnings: &[Warning]) {
-        for Warning { level, code, target, text, .. } in warnings {
-            let is_new = self.0.insert((*code, target.clone()), Instant::now()).is_none();
-            match level {
-                Level::Critical if is_new => tracing::error!(%code, "{}: {}", visible(target), visible(text)),
-                Level::Warning if is_new => tracing::warn!(%code, "{}: {}", visible(target), visible(text)),
-                _ => {}
-            }
-        }
-        for ((code, target), _) in self.0.extract_if(|_, seen| seen.elapsed() > Self::CLEAR) {
-            tracing::info!(%code, "{}: the warning has cleared", visible(&target));
         }
     }
 }

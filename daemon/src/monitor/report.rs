@@ -1,5 +1,7 @@
 //! What a node knows only of itself, and tells the others with each heartbeat.
 
+use std::cmp::Ordering;
+
 use raincheck_common::overview::{Agent, Connector, Endpoints, Pool, Requestor, Service};
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,7 @@ use super::Monitor;
 use crate::config::CallMode;
 use crate::model::{Millis, Target};
 
-/// Of its requestors, a node tells of this many: the busy ones first, longest first.
+/// Of its requestors, a node tells of this many, the busiest.
 const REQUESTORS_TOLD: usize = 50;
 
 /// Nodes of two versions read each other's during an upgrade, so every field has a default.
@@ -23,6 +25,11 @@ pub struct Report {
     pub agents: Vec<Agent>,
     pub listeners: Vec<Agent>,
     pub requestors: Vec<Requestor>,
+}
+
+/// Active before idle, then the longest first.
+fn busiest_first(a: &Requestor, b: &Requestor) -> Ordering {
+    a.state.cmp(&b.state).then(b.seconds.total_cmp(&a.seconds))
 }
 
 impl Monitor {
@@ -50,16 +57,16 @@ impl Monitor {
     fn own_requestors(&self) -> Vec<Requestor> {
         let mut all: Vec<_> =
             self.engine.runtime.load().packages.values().flat_map(|package| package.requestors()).collect();
-        all.sort_by(|a, b| a.state.cmp(&b.state).then(b.seconds.total_cmp(&a.seconds)));
+        all.sort_by(busiest_first);
         all
     }
 
     /// All of this node's, and those that the others have told of.
     pub fn requestors(&self) -> Vec<Requestor> {
         let mut all = self.own_requestors();
-        all.extend(
-            self.others.lock().iter().filter(|(node, _)| node.live).flat_map(|(_, report)| report.requestors.clone()),
-        );
+        let others = self.others.lock();
+        all.extend(others.iter().filter(|(node, _)| node.live).flat_map(|(_, report)| report.requestors.clone()));
+        all.sort_by(busiest_first);
         all
     }
 

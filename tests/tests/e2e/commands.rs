@@ -43,6 +43,27 @@ fn every_list_prints_a_table_and_json() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn lists_say_that_they_are_old_while_the_store_is_down() {
+    let database = Postgres::start().database();
+    let daemon = Daemon::new(Front::to("http://127.0.0.1:1", "async")).node("a", &database).started();
+    daemon.ask("queues pause service");
+    daemon.submit("/loans/1", json!({}));
+    let service = || daemon.rows("queues list").into_iter().find(|row| row["name"] == "service").unwrap();
+    let state = || json!([service()["scheduled"], service()["stale"]]);
+    until_equal(state, json!([1, false]));
+
+    database.server().crash();
+    until_equal(state, json!([1, true]));
+    for words in ["status", "queues list", "queues list --json", "nodes list", "agents list", "pools list"] {
+        assert!(daemon.command(words).ok().stderr.contains("old, because the store cannot be read"), "{words}");
+    }
+    database.server().resume();
+    until_equal(state, json!([1, false]));
+    until_equal(|| daemon.command("queues list").stderr, "");
+}
+
+#[test]
 fn an_item_is_shown_with_its_digits_untouched() {
     let number = "123456789012345678901234567890.10";
     let backend = Backend::start();

@@ -1,11 +1,16 @@
 //! `status`, and the lists that come whole.
 
+use std::io;
+
 use chrono::Utc;
 use raincheck_common::client::{Client, answer, within};
+use raincheck_common::overview::Overview;
 use raincheck_common::text::visible;
+use serde::Serialize;
 
 use super::Output;
 use crate::cli::List;
+use crate::table::Row;
 use crate::{PATIENCE, words};
 
 /// Returns whether there is no warning.
@@ -29,6 +34,7 @@ pub async fn status(client: &Client, out: &mut Output) -> anyhow::Result<bool> {
     out.line(visible(&format!("Store  {}", words::store(&overview.store))))?;
     out.line("")?;
     out.table(&overview.queues, overview.at)?;
+    out.note(words::staleness(&overview))?;
     Ok(is_well)
 }
 
@@ -40,11 +46,11 @@ pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Res
         List::Causes => out.table(&answer(rpc.causes(context).await)?, now),
         List::Requestors => out.table(&answer(rpc.requestors(context).await)?, now),
         List::Audit { limit } => out.table(&answer(rpc.audit(context, limit).await)?, now),
-        List::Queues => out.table(&overview().await?.queues, now),
-        List::Pools => out.table(&overview().await?.pools, now),
-        List::Agents => out.table(&overview().await?.agents, now),
-        List::Listeners => out.table(&overview().await?.listeners, now),
-        List::Nodes => out.table(&overview().await?.nodes, now),
+        List::Queues => part_of(&overview().await?, |all| &all.queues, out),
+        List::Pools => part_of(&overview().await?, |all| &all.pools, out),
+        List::Agents => part_of(&overview().await?, |all| &all.agents, out),
+        List::Listeners => part_of(&overview().await?, |all| &all.listeners, out),
+        List::Nodes => part_of(&overview().await?, |all| &all.nodes, out),
         List::Jobs => out.table(&overview().await?.jobs, now),
         List::Connectors => out.table(&endpoints().await?.connectors, now),
         List::Services { package } => {
@@ -54,4 +60,10 @@ pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Res
         }
     }?;
     Ok(())
+}
+
+/// Rows that rest on the store.
+fn part_of<R: Row + Serialize>(overview: &Overview, part: fn(&Overview) -> &[R], out: &mut Output) -> io::Result<()> {
+    out.table(part(overview), overview.at)?;
+    out.note(words::staleness(overview))
 }

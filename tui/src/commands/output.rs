@@ -1,4 +1,4 @@
-//! Standard output, as tables or as JSON, and progress on standard error.
+//! Standard output, as tables or as JSON, and notes and progress on standard error.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -48,6 +48,14 @@ impl Output {
 
     fn notice<T>(&mut self, written: io::Result<T>) -> io::Result<T> {
         written.inspect_err(|error| self.closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// Something that a person should know about what was printed. It goes to standard error, so no script parses it.
+    pub fn note(&mut self, text: Option<impl AsRef<str>>) -> io::Result<()> {
+        let Some(text) = text else { return Ok(()) };
+        self.finish()?;
+        _ = writeln!(io::stderr(), "{}", visible(text.as_ref()));
+        Ok(())
     }
 
     pub fn value(&mut self, value: &impl Serialize) -> io::Result<()> {

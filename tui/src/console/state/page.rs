@@ -230,11 +230,7 @@ impl Page {
     pub fn take(&mut self, query: &Query, reply: Reply) {
         match reply {
             Reply::Endpoints(endpoints) => self.endpoints = Some(endpoints),
-            Reply::Requestors(mut requestors) => {
-                let rank = |requestor: &Requestor| (requestor.state != "idle", requestor.seconds);
-                requestors.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
-                self.requestors = Some(requestors);
-            }
+            Reply::Requestors(requestors) => self.requestors = Some(requestors),
             Reply::Causes(causes) => {
                 self.marks.retain(|mark| causes.iter().any(|cause| cause.id() == *mark));
                 self.causes = Some(causes);

@@ -112,6 +112,15 @@ fn a_query_that_fails_says_so_until_it_works() {
 }
 
 #[test]
+fn counts_that_the_store_cannot_renew_show_their_age() {
+    let mut overview = incident::overview();
+    overview.store.stale_since = Some(overview.at - chrono::TimeDelta::minutes(3));
+    let mut scene = Scene::new();
+    scene.press("3").send(Event::Overview(overview.into())).shows("These figures are 3m old").shows("invoices");
+    scene.send(Event::Overview(incident::overview().into())).hides("These figures");
+}
+
+#[test]
 fn the_command_line_goes_to_screens_and_completes() {
     let mut scene = Scene::new();
     scene.press(":br\n").shows("by cause").press(":connectors\n").selects("core");

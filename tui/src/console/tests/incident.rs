@@ -164,7 +164,7 @@ pub fn requestors() -> Vec<Requestor> {
         worker_pid: Some(4117),
         ..idle(id, "pricing", seconds)
     };
-    vec![idle("node-a/1", "accounts", 31.0), busy("node-a/2", 0.4), busy("node-a/3", 95.0)]
+    vec![busy("node-a/3", 95.0), busy("node-a/2", 0.4), idle("node-a/1", "accounts", 31.0)]
 }
 
 pub fn endpoints() -> Endpoints {

@@ -97,6 +97,8 @@ pub fn status(state: &State) -> Paragraph {
     } else if let Some(lost) = &state.lost {
         let age = words::span((state.clock - lost.since).num_seconds() as f64 + 1.0);
         line.and(format!("This picture is {age} old. "), BAD.bold()).and(format!("Reconnecting: {}", lost.why), PLAIN)
+    } else if let Some(staleness) = words::staleness(&state.overview) {
+        line.and(staleness, BAD.bold())
     } else if let Some(trouble) = state.trouble() {
         line.and(format!("This may be out of date: {trouble}"), BAD.bold())
     } else if state.frozen {
