@@ -31,7 +31,7 @@ pub trait Control {
     async fn requestors() -> Answer<Vec<Requestor>>;
     /// Broken and retrying items, grouped: broken first, then by count.
     async fn causes() -> Answer<Vec<Cause>>;
-    /// Items, newest first. A page may be short or empty and still have a `next`: one call scans only so far.
+    /// Items, newest or oldest first. A page may be short or empty and still have a `next`: one call scans only so far.
     async fn items(selection: Selection, paging: Paging) -> Answer<Page<Item>>;
     async fn item(id: String) -> Answer<Detail>;
     /// The item once it has ended, or as it is when the time is up.

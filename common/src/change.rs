@@ -108,6 +108,9 @@ pub struct Job {
     /// Items that were gone, or in no state for the action, when their turn came.
     pub skipped: u64,
     pub error: Option<String>,
+    /// Why it may take fewer items than was meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -201,10 +201,12 @@ pub struct Agent {
     /// For a listener, the address that it reads.
     pub queues: Vec<String>,
     pub schedule: Option<String>,
+    /// For an agent with no schedule, when it last began an attempt on that node.
     pub last_run_at: Option<Time>,
     pub next_run_at: Option<Time>,
-    /// For a listener, set only while it is not connected.
+    /// The cause of an agent's last failed attempt on that node. For a listener, set only while it is not connected.
     pub last_error: Option<String>,
+    pub last_error_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,7 +112,7 @@ impl Daemon {
     pub fn items(&self) -> Vec<Item> {
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
-            let paging = Paging { cursor, limit: 1000 };
+            let paging = Paging { cursor, limit: 1000, ..Paging::default() };
             let page =
                 self.rpc(async |rpc, context| rpc.items(context, Filter::default().into(), paging).await).unwrap();
             items.extend(page.rows);
@@ -157,7 +157,7 @@ impl Daemon {
         // Only the whole list is proof, but making it often would slow the very work that is waited for.
         let newest = |status| {
             let (filter, paging) =
-                (Filter { status: Some(status), ..Filter::default() }, Paging { cursor: None, limit: 1 });
+                (Filter { status: Some(status), ..Filter::default() }, Paging { limit: 1, ..Paging::default() });
             self.rpc(async |rpc, context| rpc.items(context, filter.into(), paging).await).ok()?.rows.pop()
         };
         until_within(PATIENCE * 3, "every item to end", || {

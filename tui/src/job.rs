@@ -2,18 +2,9 @@
 
 use raincheck_common::change::{ItemAction, Job, JobState, JobVerb};
 use raincheck_common::client::{Client, Error, answer, within};
-use raincheck_common::item::Status;
 use raincheck_common::select::Selection;
 
 use crate::PATIENCE;
-
-/// The selection as an action reads it, so that what is shown and asked is what is taken.
-pub fn as_taken(mut selection: Selection) -> Selection {
-    if let Selection::Filter(filter) = &mut selection {
-        filter.status.get_or_insert(Status::Broken);
-    }
-    selection
-}
 
 pub async fn prepare(client: &Client, action: ItemAction, selection: Selection) -> Result<Job, Error> {
     answer(client.rpc.prepare(within(PATIENCE), action, selection).await)

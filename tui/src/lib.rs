@@ -14,6 +14,7 @@ mod cli;
 mod commands;
 mod console;
 mod document;
+mod input;
 mod job;
 mod json;
 mod style;

@@ -9,6 +9,7 @@ use raincheck_common::overview::PoolKind;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::TaskTracker;
 
+use super::Steering;
 use crate::activity::{Attempt, Engine, Runtime};
 use crate::config::Plan;
 use crate::model::{Ending, Outcome, millis};
@@ -19,19 +20,25 @@ use crate::store::{Claimed, Item, Stored};
 const MEMORY: u32 = 32 << 20;
 static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
 
-pub async fn run_claimed(engine: Arc<Engine>, mut claimed: mpsc::UnboundedReceiver<Claimed>, attempts: TaskTracker) {
+pub async fn run_claimed(
+    steering: Arc<Steering>,
+    mut claimed: mpsc::UnboundedReceiver<Claimed>,
+    attempts: TaskTracker,
+) {
     while let Some(claimed) = claimed.recv().await {
         // Boxed, or its kilobytes would be copied at each step on the way to the scheduler.
-        attempts.spawn(Box::pin(attempt(engine.clone(), claimed)));
+        attempts.spawn(Box::pin(attempt(steering.clone(), claimed)));
     }
 }
 
-async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
+async fn attempt(steering: Arc<Steering>, claimed: Claimed) {
     let Claimed { mut item, left_behind } = claimed;
+    let engine = &*steering.engine;
     let (queue, lane) = (&engine.queue, item.state.lane.clone());
+    steering.runs.note_start(&lane.queue, queue.now());
     let lost = queue.lease.lost(&item.state);
     let _room = match left_behind {
-        Some(size) => Box::pin(fetch(&engine, &mut item, size)).await,
+        Some(size) => Box::pin(fetch(engine, &mut item, size)).await,
         None => None,
     };
     let runtime = engine.runtime.load_full();
@@ -44,7 +51,7 @@ async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
     };
     let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
         // A panic would otherwise leave the item running, and its slot taken, until a restart.
-        Some((plan, lost)) => AssertUnwindSafe(run(&engine, &runtime, plan, &mut work, lost)).catch_unwind().await.ok(),
+        Some((plan, lost)) => AssertUnwindSafe(run(engine, &runtime, plan, &mut work, lost)).catch_unwind().await.ok(),
         None => Some(Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default())),
     };
     let Some(outcome) = outcome else {
@@ -54,7 +61,9 @@ async fn attempt(engine: Arc<Engine>, claimed: Claimed) {
         Ending::Held { wait, whole_lane: true } => Some(queue.now() + millis(wait).max(1)),
         _ => None,
     };
-    queue.finish(lane, queue.settle(&runtime.config, plan, &mut work, outcome), rest);
+    let write = queue.settle(&runtime.config, plan, &mut work, outcome);
+    steering.runs.note_end(&work.state);
+    queue.finish(lane, write, rest);
 }
 
 async fn run(

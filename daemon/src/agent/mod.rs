@@ -3,6 +3,7 @@
 mod attempts;
 mod recovery;
 mod retention;
+mod runs;
 mod schedule;
 mod settings;
 mod steering;

@@ -8,10 +8,11 @@ use raincheck_common::overview::{self, AgentState};
 use raincheck_common::rate::Rate;
 use tokio::sync::{Mutex, watch};
 
+use super::runs::Runs;
 use super::{Key, Settings, Switch};
 use crate::activity::{Engine, Listening};
-use crate::config::{Config, SERVICE_AGENT};
-use crate::model::{Name, time};
+use crate::config::{Agent, Config, SERVICE_AGENT};
+use crate::model::{Name, Target, TargetKind, time};
 use crate::queue::{Gate, QueueRule, Rules};
 use crate::store;
 
@@ -27,6 +28,7 @@ pub struct Steering {
     pub engine: Arc<Engine>,
     /// Marked as changed whenever rules are applied, which a reload also does.
     pub settings: watch::Sender<Arc<Settings>>,
+    pub(super) runs: Runs,
     /// Queues that hold items but are no longer configured. The standard service agent drains them.
     strays: parking_lot::Mutex<BTreeSet<Name>>,
     /// Held while rules are made and sent, so that older ones never follow newer.
@@ -38,6 +40,7 @@ impl Steering {
         Arc::new(Self {
             engine,
             settings: watch::Sender::default(),
+            runs: Runs::default(),
             strays: Default::default(),
             sharing: Mutex::default(),
         })
@@ -93,23 +96,32 @@ impl Steering {
 
     /// This node's agents.
     pub fn agents(&self, config: &Config) -> Vec<overview::Agent> {
-        let (queue, settings, strays) = (&self.engine.queue, self.settings(), self.strays.lock());
-        let here = config.agents.iter().filter(|(_, agent)| agent.runs_on(&queue.node));
-        here.map(|(name, agent)| {
-            let stopped = settings.is_stopped(Switch::Agent, name, &queue.node);
-            let adopted = strays.iter().filter(|stray| &**name == SERVICE_AGENT && !config.queues.contains_key(*stray));
-            overview::Agent {
-                name: name.to_string(),
-                node: queue.node.clone(),
-                state: if stopped { AgentState::Stopped } else { AgentState::Running },
-                queues: agent.queues.iter().chain(adopted).map(ToString::to_string).collect(),
-                schedule: agent.schedule.as_ref().map(|schedule| schedule.as_str().to_owned()),
-                last_run_at: settings.last_run(name).map(time),
-                next_run_at: agent.next_run(time(queue.now())).filter(|_| !stopped),
-                last_error: None,
-            }
-        })
-        .collect()
+        let here = config.agents.iter().filter(|(_, agent)| agent.runs_on(&self.engine.queue.node));
+        here.map(|(name, agent)| self.agent_row(config, name, agent)).collect()
+    }
+
+    fn agent_row(&self, config: &Config, name: &str, agent: &Agent) -> overview::Agent {
+        let (queue, settings) = (&self.engine.queue, self.settings());
+        let stopped = settings.is_stopped(Switch::Agent, name, &queue.node);
+        let mut queues = agent.queues.clone();
+        if name == SERVICE_AGENT {
+            queues.extend(self.strays.lock().iter().filter(|stray| !config.queues.contains_key(*stray)).cloned());
+        }
+        // One with no schedule runs whenever it starts an item.
+        let last_start = self.runs.last_start(&queues).filter(|_| agent.schedule.is_none());
+        let own_steps = Target::new(TargetKind::Agent, name);
+        let failure = self.runs.last_failure(|lane| lane.target == own_steps || queues.contains(&lane.queue));
+        overview::Agent {
+            name: name.into(),
+            node: queue.node.clone(),
+            state: if stopped { AgentState::Stopped } else { AgentState::Running },
+            queues: queues.iter().map(ToString::to_string).collect(),
+            schedule: agent.schedule.as_ref().map(|schedule| schedule.as_str().to_owned()),
+            last_run_at: settings.last_run(name).max(last_start).map(time),
+            next_run_at: agent.next_run(time(queue.now())).filter(|_| !stopped),
+            last_error: failure.as_ref().map(|(_, cause)| cause.to_string()),
+            last_error_at: failure.map(|(at, _)| time(at)),
+        }
     }
 
     /// This node's message listeners.

@@ -51,8 +51,9 @@ async fn run(config: Config, path: &Path, inherited: Inherited) -> anyhow::Resul
     let (queue, claimed) = Queue::start(store.clone(), settings.node.clone());
     let engine = Engine::new(runtime, queue);
     let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
-    duties.spawn(agent::run_claimed(engine.clone(), claimed, attempts.clone()));
-    let monitor = start_duties(&engine, settings.lease.0, &mut duties).await?;
+    let steering = Steering::new(engine.clone());
+    duties.spawn(agent::run_claimed(steering.clone(), claimed, attempts.clone()));
+    let monitor = start_duties(steering, settings.lease.0, &mut duties).await?;
     metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
     let controller = Controller::new(monitor, std::path::absolute(path)?);
     duties.spawn(control::obey_orders(controller.clone()));
@@ -81,8 +82,13 @@ async fn run(config: Config, path: &Path, inherited: Inherited) -> anyhow::Resul
 }
 
 /// Starts all that runs for as long as the daemon does.
-async fn start_duties(engine: &Arc<Engine>, lease: Duration, duties: &mut JoinSet<()>) -> anyhow::Result<Arc<Monitor>> {
-    let (store, steering) = (engine.queue.store.clone(), Steering::new(engine.clone()));
+async fn start_duties(
+    steering: Arc<Steering>,
+    lease: Duration,
+    duties: &mut JoinSet<()>,
+) -> anyhow::Result<Arc<Monitor>> {
+    let engine = steering.engine.clone();
+    let store = engine.queue.store.clone();
     let monitor = Monitor::new(steering.clone());
     steering.refresh().await?;
     if let (Some(outgoing), Some(incoming)) = (store.wakeups(), store.wakeups()) {
@@ -90,14 +96,14 @@ async fn start_duties(engine: &Arc<Engine>, lease: Duration, duties: &mut JoinSe
         duties.spawn(monitor::keep_lease(monitor.clone(), lease));
         duties.spawn(monitor::tell_others(monitor.clone(), outgoing));
         duties.spawn(monitor::hear_others(monitor.clone(), incoming));
-    } else if let count @ 1.. = agent::recover(engine).await? {
+    } else if let count @ 1.. = agent::recover(&engine).await? {
         tracing::warn!("{count} attempts were cut off when the daemon last stopped; their outcomes are unknown");
     }
     steering.apply().await;
     duties.spawn(async move { store.maintain().await });
     duties.spawn(ingress::listen(steering.clone()));
     duties.spawn(agent::run_on_schedule(steering));
-    duties.spawn(agent::prune_forever(engine.clone()));
+    duties.spawn(agent::prune_forever(engine));
     duties.spawn(monitor.clone().watch());
     duties.spawn(systemd::feed_watchdog());
     duties.spawn(systemd::report_status(monitor.clone()));

@@ -38,29 +38,25 @@ impl Controller {
         self.resolve(&[id.to_owned()]).await?.pop().ok_or_else(|| no_such_item(id))
     }
 
-    /// All that match now, oldest first.
-    pub(super) async fn matching(&self, filter: &Filter) -> Answer<Vec<i64>> {
+    /// Those that match now, oldest first. It stops looking once it has `enough`.
+    pub(super) async fn matching(&self, filter: &Filter, enough: usize) -> Answer<Vec<i64>> {
         // Newest first, so that what comes in meanwhile is not taken and the scan has an end.
-        let mut query = Query { filter, search_bodies: true, after: None, oldest_first: false, limit: BULK_PAGE };
+        let mut query =
+            Query { filter, search_bodies: true, after: None, oldest_first: false, limit: BULK_PAGE.min(enough) };
         let mut seqs = Vec::new();
         loop {
             let scan = self.engine.queue.store.scan(query).await?;
             seqs.extend(scan.seqs);
             query.after = scan.next;
-            if query.after.is_none() {
+            if query.after.is_none() || seqs.len() >= enough {
                 seqs.reverse();
                 return Ok(seqs);
             }
         }
     }
 
-    pub(super) async fn page(
-        &self,
-        role: Role,
-        selection: &Selection,
-        paging: &Paging,
-        oldest_first: bool,
-    ) -> Answer<Scan> {
+    pub(super) async fn page(&self, role: Role, selection: &Selection, paging: &Paging) -> Answer<Scan> {
+        let oldest_first = paging.oldest_first;
         let bad_cursor = || RefusalCode::Invalid.because("that cursor is not one that the daemon gave");
         let after =
             paging.cursor.as_deref().map(|cursor| ItemId::parse_handle(cursor).ok_or_else(bad_cursor)).transpose()?;

@@ -1,6 +1,5 @@
 //! Listing, showing, editing, exporting and importing items.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use raincheck_common::api::{Answer, MAX_WAIT_MS, RefusalCode, Role};
@@ -30,16 +29,20 @@ fn audience<'a>(runtime: &'a Runtime, role: Role, stored: &Stored) -> Audience<'
 
 impl Controller {
     pub(super) async fn list(&self, role: Role, selection: &Selection, paging: &Paging) -> Answer<Page<Item>> {
-        let Scan { seqs, next } = self.page(role, selection, paging, false).await?;
-        let (mut found, runtime) = (self.engine.queue.store.list(&seqs).await?, self.engine.runtime.load());
+        let scan = self.page(role, selection, paging).await?;
+        let hint = self.list_hint(selection, &scan).await?;
+        let (mut found, runtime) = (self.engine.queue.store.list(&scan.seqs).await?, self.engine.runtime.load());
         // It may have moved on since the scan.
         if let Selection::Filter(filter) = selection {
             found.retain(|stored| filter.status.is_none_or(|status| status == stored.item.state.phase.status()));
         }
-        found.sort_by_key(|stored| Reverse(stored.item.state.seq));
+        found.sort_by_key(|stored| stored.item.state.seq);
+        if !paging.oldest_first {
+            found.reverse();
+        }
         let rows =
             found.iter().map(|stored| audience(&runtime, role, stored).document(stored)).collect::<Result<_, _>>()?;
-        Ok(Page { rows, next: next.map(ItemId::handle) })
+        Ok(Page { rows, next: scan.next.map(ItemId::handle), hint })
     }
 
     pub(super) async fn show(&self, role: Role, id: &str) -> Answer<Detail> {
@@ -80,12 +83,15 @@ impl Controller {
         self.wait(Role::Administrator, id, 0).await
     }
 
-    pub(super) async fn export(&self, selection: &Selection, paging: &Paging) -> Answer<Page<Record>> {
-        let Scan { seqs, next } = self.page(Role::Administrator, selection, paging, true).await?;
+    pub(super) async fn export(&self, selection: &Selection, paging: Paging) -> Answer<Page<Record>> {
+        let scan = self.page(Role::Administrator, selection, &Paging { oldest_first: true, ..paging }).await?;
+        let hint = self.list_hint(selection, &scan).await?;
+        let Scan { seqs, next } = scan;
         let (taken, mut found) = self.engine.queue.store.load_some(&seqs, EXPORT_BYTES).await?;
         found.sort_by_key(|stored| stored.item.state.seq);
         let next = if taken < seqs.len() { seqs[..taken].last().copied() } else { next };
-        Ok(Page { rows: found.iter().map(queue::export).collect::<Result<_, _>>()?, next: next.map(ItemId::handle) })
+        let rows = found.iter().map(queue::export).collect::<Result<_, _>>()?;
+        Ok(Page { rows, next: next.map(ItemId::handle), hint })
     }
 
     pub(super) async fn import(&self, records: Vec<Record>) -> Answer<Tally> {

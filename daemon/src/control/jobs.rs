@@ -101,23 +101,23 @@ impl Jobs {
 
 impl Controller {
     pub(super) async fn prepare(&self, who: String, action: ItemAction, mut selection: Selection) -> Answer<Job> {
-        let (seqs, status, total) = match &mut selection {
+        let (seqs, total, status, hint) = match &mut selection {
             Selection::Ids(ids) => {
                 ids.sort();
                 ids.dedup();
-                (self.resolve(ids).await?, None, ids.len())
+                (self.resolve(ids).await?, ids.len(), None, None)
             }
             Selection::Filter(filter) => {
-                let status = *filter.status.get_or_insert(Status::Broken);
-                let seqs = self.matching(filter).await?;
+                let taken = filter.as_taken();
+                let seqs = self.matching(&taken, usize::MAX).await?;
                 let total = seqs.len();
-                (seqs, Some(status), total)
+                (seqs, total, taken.status, self.action_hint(filter, total).await?)
             }
         };
         // Random, so that after a restart a client's old number starts nothing; small enough for any JSON reader.
         let (id, total, skipped) = (rand::random_range(1..1 << 48), total as u64, (total - seqs.len()) as u64);
-        let job = Job { id, action, who, state: JobState::Prepared, total, done: 0, skipped, error: None };
-        self.jobs.add(job.clone(), Targets { seqs, status, description: audit::of_selection(&selection) });
+        let job = Job { id, action, who, state: JobState::Prepared, total, done: 0, skipped, error: None, hint };
+        self.jobs.add(job.clone(), Targets { seqs, status, description: audit::of_selection(&selection.as_taken()) });
         Ok(job)
     }
 

@@ -8,6 +8,7 @@ mod audit;
 mod changes;
 mod drain;
 mod find;
+mod hints;
 mod items;
 mod jobs;
 mod names;

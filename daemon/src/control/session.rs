@@ -130,7 +130,7 @@ impl Control for Session {
             _ = self.controller.audit(&who, "items export", &audit::of_selection(&selection)).await;
             *self.exporting.lock() = Some(selection.clone());
         }
-        self.controller.export(&selection, &paging).await
+        self.controller.export(&selection, paging).await
     }
 
     async fn import(self, _: Context, records: Vec<Record>) -> Answer<Tally> {

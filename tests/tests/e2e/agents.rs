@@ -31,6 +31,29 @@ fn a_named_agent_takes_its_queues_from_the_standard_one() {
 }
 
 #[test]
+fn an_agent_shows_its_last_run_and_its_last_error() {
+    let backend = Backend::start();
+    let sweep = format!("[agent.sweep]\n{}\nsteps = [{{ call = 'core' }}]", far_off());
+    let daemon = Daemon::start(Front::new(&backend, "async").and(sweep));
+    let agent = |name: &str| daemon.overview().agents.into_iter().find(|agent| agent.name == name).unwrap();
+    assert_eq!(agent("process-service-queue").last_run_at, None);
+
+    let id = daemon.succeeded(&daemon.submit("/loans/1", json!({}))).id;
+    let ran_at = until("its run", || agent("process-service-queue").last_run_at);
+    assert!((ran_at - daemon.detail(&id).history[0].started_at).abs().to_std().unwrap() < PATIENCE);
+    assert_eq!((agent("process-service-queue").last_error, agent("process-connect-queue").last_run_at), (None, None));
+
+    backend.always(404);
+    daemon.broken(&daemon.submit("/loans/2", json!({})));
+    assert!(until("its error", || agent("process-service-queue").last_error).contains("404"));
+    assert_eq!(agent("sweep").last_error, None);
+    backend.always(422);
+    daemon.ask("agents run sweep");
+    assert!(until("its error", || agent("sweep").last_error).contains("422"));
+    daemon.command("agents list").says(0, "422");
+}
+
+#[test]
 fn a_scheduled_agent_waits_for_its_time_or_an_operator_and_stops_at_max_items() {
     let backend = Backend::start();
     let daemon = Daemon::start(nightly(&backend, &format!("{}\nmax_items = 4", far_off())));

@@ -159,6 +159,9 @@ fn long_lists_are_paged_and_a_closed_pipe_is_no_error() {
     let daemon = with_broken(&backend, 1100);
     let lengths = ["", "--limit 1050", "--limit 0"].map(|limit| daemon.rows(format!("items list {limit}")).len());
     assert_eq!(lengths, [100, 1050, 1100]);
+    let mut oldest_first = daemon.rows("items list --limit 0 --oldest-first");
+    oldest_first.reverse();
+    assert_eq!(oldest_first, daemon.rows("items list --limit 0"));
     assert_eq!(daemon.command("items list --limit 0").ok().stdout.lines().count(), 1101);
     for words in ["items list --limit 0", "items list --limit 0 --json", "items export", "completions bash"] {
         let script = format!("{{ \"$@\" {words}; echo \"status $?\" >&2; }} | true");
@@ -204,7 +207,7 @@ fn an_import_takes_a_file_as_people_save_it_and_names_a_bad_line() {
     let id = &old.items()[7].id;
     assert_eq!(old.command(["items", "export", id]).ok().json()["item"]["id"], *id);
 
-    new.command_with("items import", format!("{lines}oops\n")).says(1, "line 601, with 500 items imported");
+    new.command_with("items import", format!("{lines}oops\n")).says(1, "with 500 items imported: line 601 is not");
     new.write("saved.jsonl", format!("\u{feff}{}", lines.replace('\n', "\r\n\r\n")));
     assert_eq!(new.ask("items import saved.jsonl"), json!({ "done": 100, "skipped": 500 }));
 }

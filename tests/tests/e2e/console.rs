@@ -110,6 +110,18 @@ fn a_long_list_is_paged_to_its_end() {
     let mut terminal = open(&daemon);
     terminal.press("6").shows("of 200+").press("G").shows("of 400+").press("G").shows("of 450 ");
     terminal.press("G").shows(&ids[0][24..]);
+    terminal.press("-").shows("oldest first").shows("of 200+").shows(&ids[0][24..]);
+    terminal.press("G").shows("of 400+").press("G").shows("of 450 ").press("G").shows(&ids[449][24..]);
+}
+
+#[test]
+fn a_misspelt_name_and_items_that_are_not_broken_are_pointed_out() {
+    let daemon =
+        Daemon::start(Front::to("http://127.0.0.1:1", "async").processor("backoff = { first = '1h', max = '1h' }"));
+    daemon.retrying(&daemon.submit("/loans/1", json!({})), 1);
+    let mut terminal = open(&daemon);
+    terminal.press("6/queue:servise\r").shows("did you mean `service`?");
+    terminal.press(":items requeue --service loan\r").shows("nothing here to requeue").shows("not broken");
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn drained(daemon: &Daemon, backend: &Backend) -> HashMap<String, Record> {
 fn export(daemon: &Daemon) -> HashMap<String, Record> {
     let (mut records, mut cursor) = (HashMap::new(), None);
     loop {
-        let paging = Paging { cursor, limit: 1000 };
+        let paging = Paging { cursor, limit: 1000, ..Paging::default() };
         let page =
             daemon.rpc(async |rpc, context| rpc.export(context, Filter::default().into(), paging).await).unwrap();
         records.extend(page.rows.into_iter().map(|record| (record.item.id.clone(), record)));

@@ -93,6 +93,51 @@ fn an_action_by_filter_needs_consent_and_takes_only_broken_items_unless_told() {
 }
 
 #[test]
+fn a_misspelt_name_matches_nothing_and_says_so() {
+    let backend = Backend::start();
+    let daemon = troubled(&backend);
+    for (filter, hint) in [
+        ("--queue servise", "no queue `servise`; did you mean `service`?"),
+        ("--queue service --service lone", "no service `lone`; did you mean `loan`?"),
+        ("--connector Core", "no connector `Core`; did you mean `core`?"),
+    ] {
+        for verb in ["list", "export", "requeue --yes", "delete --dry-run"] {
+            assert!(daemon.command(format!("items {verb} {filter}")).ok().stderr.contains(hint), "{verb} {filter}");
+        }
+        assert_eq!(daemon.ask(format!("items list {filter}")), json!([]));
+    }
+    daemon.command("services list --package lones").says(0, "the packages are: loans");
+    assert_eq!(daemon.command("items list --queue connect --connector core").ok().stderr, "");
+}
+
+#[test]
+fn a_name_that_has_left_the_configuration_still_finds_its_items() {
+    let backend = Backend::start();
+    backend.always(404);
+    let daemon = Daemon::start(Front::new(&backend, "async").processor("queues = [{ name = 'bulk' }]"));
+    daemon.broken(&daemon.submit("/loans/1", json!({})));
+    daemon.reload("");
+    assert_eq!(daemon.rows("items list --queue bulk --service loan").len(), 1);
+    assert_eq!(daemon.command("items list --queue bulk --service loan --status running").ok().stderr, "");
+    daemon.command("items list --service lone").says(0, "did you mean `loan`?");
+    assert_eq!(daemon.ask("items delete --queue bulk --service loan --yes")["done"], 1);
+}
+
+#[test]
+fn an_operator_is_told_how_to_reach_items_that_are_retrying() {
+    let backend = Backend::start();
+    let daemon = troubled(&backend);
+    let points_to_them = |words: &str| daemon.command(words).ok().stderr.contains("--status scheduled");
+    assert!(points_to_them("causes") && points_to_them("items requeue --cause 423 --yes"));
+    assert!(points_to_them("items cancel --key L5 --status broken --dry-run"));
+    assert!(points_to_them("items requeue --cause 42 --dry-run"), "some are broken, and some retrying");
+    for words in ["--cause 404", "--cause nothing", "--cause 423 --status scheduled", "--queue service"] {
+        assert!(!points_to_them(&format!("items requeue {words} --dry-run")), "{words}");
+    }
+    daemon.command("items list --status Retrying").says(2, "is `scheduled`");
+}
+
+#[test]
 fn an_action_takes_the_items_that_matched_when_it_began_once_each() {
     let backend = Backend::start();
     backend.always(404);

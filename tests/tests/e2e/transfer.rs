@@ -65,6 +65,38 @@ fn an_item_exported_while_running_runs_again_where_it_is_imported() {
 }
 
 #[test]
+fn an_export_imports_the_same_however_windows_saved_it() {
+    let backend = Backend::start();
+    let old = Daemon::start(Front::new(&backend, "async"));
+    let ids = ["Köln", "日本 🌧"].map(|town| old.succeeded(&old.submit("/loans/1", json!({ "town": town }))).id);
+    let export = old.command("items export").ok().stdout;
+    let saved = format!("\u{feff}{}", export.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+
+    let new = Daemon::start(Front::new(&backend, "async"));
+    for file in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), saved.clone().into_bytes()] {
+        new.write("saved.jsonl", &file);
+        assert_eq!(new.ask("items import saved.jsonl"), json!({ "done": 2, "skipped": 0 }));
+        assert_eq!(new.command("items export").ok().stdout, export);
+        new.command_with("items import", &file).says(0, "skipped 2");
+        new.ask(["items", "delete", &ids[0], &ids[1]]);
+    }
+}
+
+#[test]
+fn an_empty_import_fails_and_a_bad_line_is_named_once() {
+    let daemon = Daemon::start("");
+    for empty in [&b""[..], b"\r\n\n", b"\xff\xfe", b"\xff\xfe\r\0\n\0", b"\xef\xbb\xbf"] {
+        daemon.command_with("items import", empty).says(1, "no items in the input");
+    }
+    for bad in [&b"\n\n{\"item\": 5}\n"[..], b"\n\noops", b"\n\n{\"item\": \"K\xf6ln\"}"] {
+        let refused = daemon.command_with("items import", bad);
+        refused.says(1, "line 3");
+        assert_eq!(refused.stderr.matches("line").count(), 1, "{refused:?}");
+    }
+}
+
+#[test]
 fn a_damaged_export_is_refused() {
     let backend = Backend::start();
     let [old, new] = [(); 2].map(|()| Daemon::start(Front::new(&backend, "async")));

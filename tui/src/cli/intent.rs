@@ -14,7 +14,7 @@ pub enum Intent {
     Status { check: bool },
     List(List),
     Change(Change),
-    Items { filter: Filter, limit: u64 },
+    Items { filter: Filter, limit: u64, oldest_first: bool },
     Show { id: String },
     Wait { id: String, timeout: Option<Duration> },
     Act(Act),
@@ -98,7 +98,7 @@ impl Command {
 impl Items {
     fn intent(self) -> anyhow::Result<Intent> {
         Ok(match self {
-            Self::List { filter, limit } => Intent::Items { filter, limit },
+            Self::List { filter, limit, oldest_first } => Intent::Items { filter, limit, oldest_first },
             Self::Show { id } => Intent::Show { id },
             Self::Wait { id, timeout } => Intent::Wait { id, timeout },
             Self::Requeue { rate, force, targets } => targets.act(ItemAction::Requeue { rate, force })?,

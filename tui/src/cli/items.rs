@@ -14,6 +14,9 @@ pub enum Items {
         /// The most to list; 0 for all
         #[arg(long, value_name = "N", default_value_t = 100)]
         limit: u64,
+        /// Start from the oldest
+        #[arg(long)]
+        oldest_first: bool,
         #[command(flatten)]
         filter: Filter,
     },

@@ -5,15 +5,15 @@ mod intent;
 mod items;
 
 use std::path::PathBuf;
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
-use anyhow::Context;
 use clap::{Args, Parser, ValueEnum};
 use raincheck_common::api::Login;
 use raincheck_common::client::Address;
 
 pub use self::command::{Command, Message};
 pub use self::intent::{Act, Intent, List};
+use crate::input;
 
 pub const PASSWORD_VARIABLE: &str = "RAINCHECK_PASSWORD";
 
@@ -106,8 +106,7 @@ impl Daemon {
             return env::var(PASSWORD_VARIABLE)
                 .map_err(|_| usage(format!("--server needs --password-file, or {PASSWORD_VARIABLE}")));
         };
-        let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
-        Ok(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
+        Ok(input::text(file)?.lines().next().unwrap_or_default().to_owned())
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{job, words};
 const SAMPLE: u64 = 20;
 
 pub async fn run(client: &Client, act: Act, out: &mut Output) -> anyhow::Result<()> {
-    let selection = job::as_taken(act.selection);
+    let selection = act.selection.as_taken();
     let conditions = match &selection {
         Selection::Filter(filter) if !act.yes && !act.dry_run => Some(words::conditions(filter).join(", ")),
         _ => None,
@@ -26,11 +26,12 @@ pub async fn run(client: &Client, act: Act, out: &mut Output) -> anyhow::Result<
     if conditions.is_some() && !io::stdin().is_terminal() {
         return Err(usage("there is no terminal to ask at: add --yes to act on a filter, or --dry-run to look"));
     }
-    let prepared = job::prepare(client, act.action, selection.clone()).await?;
+    let prepared = job::prepare(client, act.action, act.selection).await?;
+    out.note(prepared.hint)?;
     if act.dry_run {
         job::stop(client, prepared.id).await?;
         if !out.json && prepared.total > 0 {
-            items::list(client, selection, SAMPLE, out).await?;
+            items::list(client, selection, SAMPLE, false, out).await?;
         }
         let found = prepared.total - prepared.skipped;
         let sentence = format!("Would {} {}", act.action.verb(), words::several(found, "item"));

@@ -15,16 +15,23 @@ use serde::Serialize;
 
 use super::output::{Output, Progress};
 use crate::document::{self, Section};
+use crate::transfer::Exported;
 use crate::{PATIENCE, json, transfer, words};
 
 const PAGE: u64 = 1000;
 
 /// Prints each page as it comes. A `limit` of 0 is none.
-pub async fn list(client: &Client, selection: Selection, limit: u64, out: &mut Output) -> anyhow::Result<()> {
+pub async fn list(
+    client: &Client,
+    selection: Selection,
+    limit: u64,
+    oldest_first: bool,
+    out: &mut Output,
+) -> anyhow::Result<()> {
     let mut left = if limit == 0 { u64::MAX } else { limit };
     let (mut cursor, mut slots, mut lead) = (None, None, '[');
-    loop {
-        let paging = Paging { cursor, limit: left.min(PAGE) as u32 };
+    let hint = loop {
+        let paging = Paging { cursor, limit: left.min(PAGE) as u32, oldest_first };
         let page = answer(client.rpc.items(within(PATIENCE), selection.clone(), paging).await)?;
         left = left.saturating_sub(page.rows.len() as u64);
         cursor = page.next.filter(|_| left > 0);
@@ -37,13 +44,13 @@ pub async fn list(client: &Client, selection: Selection, limit: u64, out: &mut O
         }
         out.finish()?;
         if cursor.is_none() || out.is_closed() {
-            break;
+            break page.hint;
         }
-    }
+    };
     if out.json {
         out.line(if lead == '[' { "[]" } else { "]" })?;
     }
-    Ok(())
+    Ok(out.note(hint)?)
 }
 
 pub async fn show(client: &Client, id: String, out: &mut Output) -> anyhow::Result<()> {
@@ -85,11 +92,12 @@ fn summarise(item: &Item, out: &mut Output) -> anyhow::Result<()> {
 
 pub async fn export(client: &Client, chosen: Selection, file: Option<PathBuf>, out: &mut Output) -> anyhow::Result<()> {
     let Some(file) = file else {
-        let written = transfer::export(client, &chosen, out).await;
-        return if out.is_closed() { Ok(()) } else { written.map(drop) };
+        let exported = transfer::export(client, &chosen, out).await;
+        return if out.is_closed() { Ok(()) } else { Ok(out.note(exported?.hint)?) };
     };
-    let done = transfer::export_to_file(client, &[chosen], &file).await?;
-    Ok(out.say(&Tally { done, skipped: 0 }, &transfer::exported(done, &file))?)
+    let Exported { count, hint } = transfer::export_to_file(client, &[chosen], &file).await?;
+    out.say(&Tally { done: count, skipped: 0 }, &transfer::exported(count, &file))?;
+    Ok(out.note(hint)?)
 }
 
 pub async fn import(client: &Client, lines: impl BufRead, out: &mut Output) -> anyhow::Result<()> {

@@ -1,9 +1,11 @@
 //! `status`, and the lists that come whole.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use chrono::Utc;
 use raincheck_common::client::{Client, answer, within};
+use raincheck_common::item::Status;
 use raincheck_common::overview::Overview;
 use raincheck_common::text::visible;
 use serde::Serialize;
@@ -12,6 +14,8 @@ use super::Output;
 use crate::cli::List;
 use crate::table::Row;
 use crate::{PATIENCE, words};
+
+const RETRYING: &str = "To list those that are retrying: raincheck items list --status scheduled --cause TEXT";
 
 /// Returns whether there is no warning.
 pub async fn status(client: &Client, out: &mut Output) -> anyhow::Result<bool> {
@@ -43,7 +47,12 @@ pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Res
     let overview = async || answer(rpc.overview(context).await);
     let endpoints = async || answer(rpc.endpoints(context).await);
     match list {
-        List::Causes => out.table(&answer(rpc.causes(context).await)?, now),
+        List::Causes => {
+            let causes = answer(rpc.causes(context).await)?;
+            let is_any_retrying = causes.iter().any(|cause| cause.status == Status::Scheduled);
+            out.table(&causes, now)?;
+            out.note((is_any_retrying && !out.json).then_some(RETRYING))
+        }
         List::Requestors => out.table(&answer(rpc.requestors(context).await)?, now),
         List::Audit { limit } => out.table(&answer(rpc.audit(context, limit).await)?, now),
         List::Queues => part_of(&overview().await?, |all| &all.queues, out),
@@ -55,8 +64,12 @@ pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Res
         List::Connectors => out.table(&endpoints().await?.connectors, now),
         List::Services { package } => {
             let mut services = endpoints().await?.services;
+            let packages: BTreeSet<_> = services.iter().map(|service| service.package.clone()).collect();
             services.retain(|service| package.as_ref().is_none_or(|package| service.package == *package));
-            out.table(&services, now)
+            out.table(&services, now)?;
+            let packages = Vec::from_iter(packages).join(", ");
+            let unknown = package.filter(|_| services.is_empty());
+            out.note(unknown.map(|name| format!("No service is in a package `{name}`; the packages are: {packages}")))
         }
     }?;
     Ok(())

@@ -6,8 +6,7 @@ mod lists;
 mod output;
 mod rpc;
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -21,7 +20,7 @@ use raincheck_common::trial::{Call, TrialRequest};
 
 pub use self::output::Output;
 use crate::cli::{Cli, Command, Daemon, Intent, Message};
-use crate::{PATIENCE, document, job, words};
+use crate::{PATIENCE, document, input, job, words};
 
 /// For a drain, a backup or a trial, which take as long as they take.
 const UNHURRIED: Duration = Duration::from_secs(24 * 3600);
@@ -43,11 +42,13 @@ async fn perform(intent: Intent, daemon: &Daemon, out: &mut Output) -> anyhow::R
         Intent::Wait { id, timeout } => return items::wait(&connect().await?, id, timeout, out).await,
         Intent::Act(act) => act::run(&connect().await?, act, out).await?,
         Intent::List(list) => lists::print(&connect().await?, list, out).await?,
-        Intent::Items { filter, limit } => items::list(&connect().await?, filter.into(), limit, out).await?,
+        Intent::Items { filter, limit, oldest_first } => {
+            items::list(&connect().await?, filter.into(), limit, oldest_first, out).await?
+        }
         Intent::Show { id } => items::show(&connect().await?, id, out).await?,
-        Intent::Edit { id, body } => items::edit(&connect().await?, id, read(&body)?, out).await?,
+        Intent::Edit { id, body } => items::edit(&connect().await?, id, input::bytes(&body)?, out).await?,
         Intent::Export { selection, output } => items::export(&connect().await?, selection, output, out).await?,
-        Intent::Import { file } => items::import(&connect().await?, open(&file)?, out).await?,
+        Intent::Import { file } => items::import(&connect().await?, input::lines(&file)?, out).await?,
         Intent::Rpc { method, arguments } => {
             let request = rpc::request(&method, arguments)?;
             rpc::send(&connect().await?, request, out).await?;
@@ -97,20 +98,6 @@ pub fn report(changed: &Changed) -> String {
     }
 }
 
-/// `-` is standard input.
-fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
-    if path == "-" {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(BufReader::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?)))
-}
-
-fn read(path: &Path) -> anyhow::Result<Data> {
-    let mut bytes = Vec::new();
-    open(path)?.read_to_end(&mut bytes).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(Data(bytes))
-}
-
 fn body(file: Option<&Path>) -> anyhow::Result<Data> {
-    Ok(file.map(read).transpose()?.unwrap_or_default())
+    Ok(file.map(input::bytes).transpose()?.unwrap_or_default())
 }

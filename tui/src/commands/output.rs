@@ -8,9 +8,9 @@ use raincheck_common::text::{fit, visible};
 use serde::Serialize;
 
 use crate::document::{self, Section};
-use crate::json;
 use crate::table::layout::{self, GAP, Slot};
 use crate::table::{Cell, Heading, Row, Shape, Table};
+use crate::{json, words};
 
 /// A reader that goes away, as `head` does, is no error: the command still ends with the status that it has earned.
 pub struct Output {
@@ -54,7 +54,7 @@ impl Output {
     pub fn note(&mut self, text: Option<impl AsRef<str>>) -> io::Result<()> {
         let Some(text) = text else { return Ok(()) };
         self.finish()?;
-        _ = writeln!(io::stderr(), "{}", visible(text.as_ref()));
+        _ = writeln!(io::stderr(), "{}", visible(&words::capitalised(text.as_ref())));
         Ok(())
     }
 

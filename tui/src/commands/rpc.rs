@@ -1,7 +1,6 @@
 //! `rpc`: any method of the control API, by name.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use raincheck_common::api::{Answer, ControlRequest};
 use raincheck_common::client::Client;
@@ -9,13 +8,13 @@ use serde_json::value::RawValue;
 
 use super::{Output, UNHURRIED};
 use crate::cli::usage;
-use crate::words;
+use crate::{input, words};
 
 /// Checks the call here, because the daemon can only hang up on one that it cannot read.
 pub fn request(method: &str, arguments: String) -> anyhow::Result<ControlRequest> {
-    let arguments = if arguments == "-" { io::read_to_string(io::stdin())? } else { arguments };
-    let arguments: &RawValue = serde_json::from_str(arguments.trim_start_matches('\u{feff}'))
-        .map_err(|cause| usage(format!("the arguments are not JSON: {cause}")))?;
+    let arguments = if arguments == "-" { input::text(arguments.as_ref())? } else { arguments };
+    let arguments: &RawValue =
+        serde_json::from_str(&arguments).map_err(|cause| usage(format!("the arguments are not JSON: {cause}")))?;
     let tagged = serde_json::to_string(&BTreeMap::from([(words::capitalised(&method.to_lowercase()), arguments)]))?;
     serde_json::from_str(&tagged).map_err(|cause| usage(format!("cannot call {method}: {cause}")))
 }

@@ -170,7 +170,7 @@ pub const BINDINGS: &[Binding] = {
     bind(&[Named(KeyCode::BackTab)], "Shift-Tab", PreviousPane, Pages, "", "Go to the table before"),
     bind(&[Char('>')], ">", SortRight, Tables, "", "Sort by the next column"),
     bind(&[Char('<')], "<", SortLeft, Tables, "", "Sort by the column before"),
-    bind(&[Char('-')], "-", SortReverse, Tables, "", "Reverse the sort"),
+    bind(&[Char('-')], "-", SortReverse, Tables, "", "Reverse the sort; on items, list the oldest or newest first"),
     bind(&[Ctrl('l')], "^L", Redraw, Pages, "", "Draw the screen afresh"),
     bind(&[Ctrl('z')], "^Z", Suspend, Pages, "", "Suspend"),
     bind(&[Char('?')], "?", Help, Pages, "help", "Show these keys"),

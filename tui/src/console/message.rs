@@ -51,6 +51,7 @@ pub enum Query {
     Items {
         selection: Selection,
         cursor: Option<String>,
+        oldest_first: bool,
     },
     /// Listed items, as they are now.
     Recheck(Vec<String>),

@@ -13,12 +13,15 @@ mod terminal;
 mod tests;
 mod view;
 
+use std::collections::VecDeque;
+use std::future::ready;
 use std::io::{self, IsTerminal};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use chrono::Utc;
 use raincheck_common::client::{Address, Client, answer, within};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::link::Link;
 use self::message::{Effect, Event};
@@ -29,7 +32,7 @@ use crate::PATIENCE;
 use crate::cli::{self, usage};
 use crate::commands::Output;
 
-/// A frame waits this long for more events, so that a key and the answer that it asks for are drawn as one.
+/// The longest that a frame waits for the answer that a key has asked for, so that the two are drawn as one.
 const GATHER: Duration = Duration::from_millis(12);
 /// With no daemon to send anything, the age of the picture still has to move.
 const TICK: Duration = Duration::from_secs(1);
@@ -55,37 +58,54 @@ pub async fn run(address: Address, options: &cli::Console) -> anyhow::Result<()>
 }
 
 async fn interact(terminal: &mut Terminal, mut link: Link, mut state: State, look: Look) -> anyhow::Result<()> {
-    let mut draw_at = Some(Instant::now() + GATHER);
+    // Set while the screen is behind the state.
+    let mut draw_by = Some(Instant::now() + GATHER);
     loop {
         link.keep_asking(state.queries());
-        let mut event = tokio::select! {
+        // Events that are already here come before a frame, unless that is overdue.
+        let event = tokio::select! {
+            biased;
+            () = sleep_until(draw_by.unwrap_or_else(Instant::now)), if draw_by.is_some() => None,
             event = terminal.next_event() => Some(event?),
             event = link.next_event() => Some(event),
-            () = sleep_until(Instant::now() + TICK), if state.lost.is_some() => Some(Event::Tick),
-            () = sleep_until(draw_at.unwrap_or_else(Instant::now)), if draw_at.is_some() => None,
+            () = sleep(TICK), if state.lost.is_some() => Some(Event::Tick),
+            () = ready(()), if draw_by.is_some() && !state.is_awaiting() => None,
         };
-        if event.is_none() {
+        let Some(event) = event else {
             terminal.draw(|frame| view::draw(frame, &state, look))?;
-            draw_at = None;
+            draw_by = None;
+            continue;
+        };
+        if handle(event, &mut state, terminal, &mut link).await?.is_break() {
+            return Ok(());
         }
-        while let Some(next) = event.take() {
-            for effect in state.update(next, Utc::now()) {
-                match effect {
-                    Effect::Quit => return Ok(()),
-                    Effect::Run(task) => link.run(task),
-                    Effect::Refresh => link.refresh(),
-                    Effect::Copy(text) => terminal.copy(&text)?,
-                    Effect::Redraw => terminal.wipe()?,
-                    Effect::Suspend => terminal.lend(async { terminal::suspend() }).await??,
-                    Effect::Edit { id, body } => {
-                        let edited = terminal.lend(editor::edit(&body)).await?;
-                        event = Some(Event::Edited { id, body: edited.map_err(|error| format!("{error:#}")) });
-                    }
-                }
+        draw_by.get_or_insert(Instant::now() + GATHER);
+    }
+}
+
+/// Applies an event, and carries out its effects.
+async fn handle(
+    event: Event,
+    state: &mut State,
+    terminal: &mut Terminal,
+    link: &mut Link,
+) -> anyhow::Result<ControlFlow<()>> {
+    let mut effects = VecDeque::from(state.update(event, Utc::now()));
+    while let Some(effect) = effects.pop_front() {
+        match effect {
+            Effect::Quit => return Ok(ControlFlow::Break(())),
+            Effect::Run(task) => link.run(task),
+            Effect::Refresh => link.refresh(),
+            Effect::Copy(text) => terminal.copy(&text)?,
+            Effect::Redraw => terminal.wipe()?,
+            Effect::Suspend => terminal.lend(async { terminal::suspend() }).await??,
+            Effect::Edit { id, body } => {
+                let body = terminal.lend(editor::edit(&body)).await?.map_err(|error| format!("{error:#}"));
+                effects.extend(state.update(Event::Edited { id, body }, Utc::now()));
             }
-            draw_at.get_or_insert(Instant::now() + GATHER);
         }
     }
+    Ok(ControlFlow::Continue(()))
 }
 
 async fn once(client: &Client, mut state: State, look: Look, size: (u16, u16)) -> anyhow::Result<()> {

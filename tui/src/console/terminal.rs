@@ -155,3 +155,43 @@ fn end_with_the_terminal() {
     thread::sleep(LAST_ORDERS);
     process::exit(1);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Read;
+
+    use nix::pty::{Winsize, openpty};
+    use nix::sys::termios::tcgetattr;
+
+    use super::*;
+
+    /// The test runs itself again on a terminal of its own, and this tells it which of the two it is.
+    const INNER: &str = "RAINCHECK_TEST_PANICS";
+
+    #[test]
+    fn a_panic_anywhere_gives_the_terminal_back_before_it_is_reported() {
+        if std::env::var_os(INNER).is_some() {
+            std::mem::forget(Terminal::open().unwrap());
+            return drop(thread::spawn(|| panic!("on purpose")).join());
+        }
+        let pty = openpty(&Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let (cooked, slave) = (tcgetattr(&pty.slave).unwrap(), || pty.slave.try_clone().unwrap());
+        let ended = process::Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+            .envs([(INNER, "1"), ("RUST_BACKTRACE", "0")])
+            .stdin(slave())
+            .stdout(slave())
+            .stderr(slave())
+            .status();
+        assert_eq!(ended.unwrap().code(), Some(101));
+        assert_eq!(tcgetattr(&pty.slave).unwrap(), cooked);
+
+        drop(pty.slave);
+        let mut written = String::new();
+        // A terminal ends with an error, not with an end of file.
+        _ = File::from(pty.master).read_to_string(&mut written);
+        let [entered, left, reported] = ["\x1b[?1049h", "\x1b[?1049l", "on purpose"].map(|text| written.find(text));
+        assert!(entered.is_some() && entered < left && left < reported, "{written:?}");
+    }
+}

@@ -1,11 +1,15 @@
 //! The rows of an overview.
 
+use chrono::TimeDelta;
 use raincheck_common::overview::{Agent, AgentState, Node, NodeState, Pool, Queue, Requestor, Warning};
 
 use super::Shape::{Gauge, History, Id, Number, Prose, Word};
 use super::{Cell, Column, Row, column, id_of};
 use crate::style::{self, ACCENT, BAD, CAUTION, FAINT, GOOD};
 use crate::words;
+
+/// An agent's last error stays listed, but is alarming only for this long.
+const RECENT: TimeDelta = TimeDelta::minutes(5);
 
 impl Row for Warning {
     const COLUMNS: &[Column<Self>] = &[
@@ -104,7 +108,11 @@ impl Row for Agent {
         column("SCHEDULE", Word, 5, |a, _| Cell::maybe(a.schedule.as_ref())),
         column("LAST RUN", Number, 3, |a, now| Cell::relative(a.last_run_at, now)),
         column("NEXT RUN", Number, 2, |a, now| Cell::relative(a.next_run_at, now)),
-        column("LAST ERROR", Prose, 1, |a, _| Cell::maybe(a.last_error.as_ref()).styled(BAD)),
+        column("LAST ERROR", Prose, 1, |a, now| match (&a.last_error, a.last_error_at) {
+            (Some(error), Some(at)) => Cell::text(format!("{}: {error}", words::relative(at, now)))
+                .styled(if now - at < RECENT { BAD } else { FAINT }),
+            (error, _) => Cell::maybe(error.as_ref()).styled(BAD),
+        }),
     ];
 
     fn id(&self) -> String {

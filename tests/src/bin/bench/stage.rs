@@ -161,7 +161,7 @@ impl Stage {
     pub fn wait_until_idle(&self) {
         time_until("every attempt to end", || {
             let running = Filter { status: Some(Status::Running), ..Filter::default() };
-            let first = Paging { cursor: None, limit: 1 };
+            let first = Paging { limit: 1, ..Paging::default() };
             let page = self.daemon.rpc(async |rpc, context| rpc.items(context, running.into(), first).await);
             page.expect("the daemon lists items").rows.is_empty()
         });

@@ -34,29 +34,32 @@ pub async fn ask(client: &Client, query: &Query) -> Result<Reply, Error> {
         Query::Requestors => Reply::Requestors(answer(rpc.requestors(context).await)?),
         Query::Causes => Reply::Causes(answer(rpc.causes(context).await)?),
         Query::Audit => Reply::Audit(answer(rpc.audit(context, AUDIT_ENTRIES).await)?),
-        Query::Items { selection, cursor } => Reply::Items(items(client, selection, cursor, PAGE).await?),
-        Query::Recheck(ids) => Reply::Items(items(client, Selection::Ids(ids.clone()), None, ids.len()).await?),
-        Query::Item(id) => document(client, id).await?,
-        Query::Example(filter) => {
-            let mut page = items(client, Selection::Filter(filter.clone()), None, 1).await?;
-            while page.rows.is_empty() && page.next.is_some() {
-                page = items(client, Selection::Filter(filter.clone()), page.next, 1).await?;
-            }
-            match page.rows.pop() {
-                Some(item) => document(client, item.id).await?,
-                None => Reply::Document(Vec::new()),
-            }
+        Query::Items { selection, cursor, oldest_first } => {
+            Reply::Items(items(client, selection, Paging { cursor, limit: PAGE as u32, oldest_first }).await?)
         }
+        Query::Recheck(ids) => {
+            let paging = Paging { limit: ids.len() as u32, ..Paging::default() };
+            Reply::Items(items(client, Selection::Ids(ids), paging).await?)
+        }
+        Query::Item(id) => document(client, id).await?,
+        Query::Example(filter) => example(client, Selection::Filter(filter)).await?,
     })
 }
 
-async fn items(
-    client: &Client,
-    selection: Selection,
-    cursor: Option<String>,
-    most: usize,
-) -> Result<Page<Item>, Error> {
-    let mut page = answer(client.rpc.items(within(PATIENCE), selection, Paging { cursor, limit: most as u32 }).await)?;
+async fn example(client: &Client, selection: Selection) -> Result<Reply, Error> {
+    let mut cursor = None;
+    loop {
+        let mut page = items(client, selection.clone(), Paging { cursor, limit: 1, oldest_first: false }).await?;
+        match (page.rows.pop(), page.next) {
+            (Some(item), _) => return document(client, item.id).await,
+            (None, None) => return Ok(Reply::Document(Vec::new())),
+            (None, next) => cursor = next,
+        }
+    }
+}
+
+async fn items(client: &Client, selection: Selection, paging: Paging) -> Result<Page<Item>, Error> {
+    let mut page = answer(client.rpc.items(within(PATIENCE), selection, paging).await)?;
     // No column shows it, and a long list should stay small.
     page.rows.iter_mut().for_each(|item| item.result = None);
     Ok(page)

@@ -38,7 +38,7 @@ async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result
         }
         Task::StopJob(id) => words::progress(&job::stop(client, id).await?),
         Task::FetchBody(id) => {
-            let (selection, paging) = (Selection::Ids(vec![id.clone()]), Paging { cursor: None, limit: 1 });
+            let (selection, paging) = (Selection::Ids(vec![id.clone()]), Paging { limit: 1, ..Paging::default() });
             let record = answer(client.rpc.export(within(PATIENCE), selection, paging).await)?.rows.pop();
             let record = record.context("that item is gone")?;
             let status = record.item.status;
@@ -59,7 +59,9 @@ async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result
             }
         }
         Task::Export { selections, path } => {
-            transfer::exported(transfer::export_to_file(client, &selections, &path).await?, &path)
+            let exported = transfer::export_to_file(client, &selections, &path).await?;
+            let hint = exported.hint.map(|hint| format!(": {hint}")).unwrap_or_default();
+            transfer::exported(exported.count, &path) + &hint
         }
     };
     Ok(Some(Event::Done(Ok(sentence))))

@@ -10,7 +10,6 @@ use super::prompt::Purpose;
 use super::{Dialog, Pane, Place, State};
 use crate::console::keys::Verb;
 use crate::console::message::{Order, Task};
-use crate::job;
 use crate::table::Row;
 
 /// Each cause is a job of its own, and the daemon keeps only so many that have not started.
@@ -52,7 +51,7 @@ impl State {
                 action.verb()
             ));
         }
-        let order = Order { action, selections: selections.into_iter().map(job::as_taken).collect() };
+        let order = Order { action, selections: selections.iter().map(Selection::as_taken).collect() };
         self.run(Task::Prepare(order.clone()));
         self.dialog = Some(Dialog::Items { order, count: None });
     }

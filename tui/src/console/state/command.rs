@@ -46,7 +46,10 @@ impl State {
         match intent {
             Intent::Status { .. } => self.switch(Page::of(Screen::Overview)),
             Intent::List(list) => self.switch(page_of(list)),
-            Intent::Items { filter, .. } => self.enter(Page::at(Place::Items(filter.into()))),
+            Intent::Items { filter, oldest_first, .. } => {
+                self.enter(Page::at(Place::Items(filter.into())));
+                self.page.listing.oldest_first = oldest_first;
+            }
             Intent::Show { id } => self.enter(Page::at(Place::Item(id))),
             Intent::Export { selection, output } => {
                 self.export_to(vec![selection], output.ok_or("name a file with --output")?);

@@ -70,7 +70,11 @@ impl State {
         }
         self.run(Task::Discard(count.jobs));
         if was_awaited {
-            self.say(format!("There is nothing here to {}", counted.action.verb()));
+            let nothing = format!("There is nothing here to {}", counted.action.verb());
+            match jobs.into_iter().find_map(|job| job.hint) {
+                Some(hint) => self.complain(format!("{nothing}: {hint}")),
+                None => self.say(nothing),
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! A list of items, of which the daemon may hold millions.
 //!
-//! It follows the newest items until the operator touches it. From then on it is held: no row is added above the
-//! cursor, older pages are fetched as the cursor nears them, and the rows in view are kept up to date in place.
+//! It follows the newest items, or the oldest, until the operator touches it. From then on it is held: no row is added above the
+//! cursor, further pages are fetched as the cursor nears them, and the rows in view are kept up to date in place.
 
 use clap::{Args, Command, FromArgMatches};
 use raincheck_common::item::Item;
@@ -17,6 +17,9 @@ pub struct Listing {
     pub selection: Selection,
     pub rows: Vec<Item>,
     pub is_held: bool,
+    pub oldest_first: bool,
+    /// From the daemon, when nothing matches.
+    pub hint: Option<String>,
     /// What to try, last first, if `selection` matches nothing.
     fallbacks: Vec<Selection>,
     progress: Progress,
@@ -27,7 +30,7 @@ pub struct Listing {
 #[derive(PartialEq)]
 enum Progress {
     NotStarted,
-    Before(String),
+    MoreAt(String),
     Complete,
 }
 
@@ -37,7 +40,21 @@ impl Listing {
     }
 
     fn trying(selection: Selection, fallbacks: Vec<Selection>) -> Self {
-        Self { selection, fallbacks, rows: Vec::new(), is_held: false, progress: Progress::NotStarted, is_cheap: false }
+        Self {
+            selection,
+            fallbacks,
+            rows: Vec::new(),
+            is_held: false,
+            oldest_first: false,
+            hint: None,
+            progress: Progress::NotStarted,
+            is_cheap: false,
+        }
+    }
+
+    /// The same items in this order, from the start.
+    pub fn ordered(&self, oldest_first: bool) -> Self {
+        Self { oldest_first, ..Self::trying(self.selection.clone(), self.fallbacks.clone()) }
     }
 
     /// Words such as `status:broken` are the filter flags of the commands. The rest is an ID, else an ordering key,
@@ -76,7 +93,7 @@ impl Listing {
     }
 
     pub fn queries(&self, cursor: &Cursor) -> Vec<Query> {
-        let page = |cursor| Query::Items { selection: self.selection.clone(), cursor };
+        let page = |cursor| Query::Items { selection: self.selection.clone(), cursor, oldest_first: self.oldest_first };
         if self.is_following() || self.progress == Progress::NotStarted {
             return vec![page(None)];
         }
@@ -85,7 +102,7 @@ impl Listing {
         let to = (cursor.index + reach).next_multiple_of(RECHECK_STEP);
         let ids: Vec<_> = self.rows.iter().take(to).skip(from).map(|item| item.id.clone()).collect();
         let more = match &self.progress {
-            Progress::Before(next) if self.is_looking(cursor) => Some(page(Some(next.clone()))),
+            Progress::MoreAt(next) if self.is_looking(cursor) => Some(page(Some(next.clone()))),
             _ => None,
         };
         more.into_iter().chain((!ids.is_empty()).then_some(Query::Recheck(ids))).collect()
@@ -101,11 +118,13 @@ impl Listing {
             }
             _ => self.rows.append(&mut page.rows),
         }
-        self.progress = page.next.map_or(Progress::Complete, Progress::Before);
+        self.progress = page.next.map_or(Progress::Complete, Progress::MoreAt);
+        self.hint = page.hint;
         if !self.rows.is_empty() {
             self.fallbacks.clear();
         } else if let Some(next) = self.is_complete().then(|| self.fallbacks.pop()).flatten() {
-            *self = Self::trying(next, std::mem::take(&mut self.fallbacks));
+            self.selection = next;
+            *self = self.ordered(self.oldest_first);
         }
     }
 

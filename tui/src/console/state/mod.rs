@@ -125,6 +125,11 @@ impl State {
         self.queries().into_iter().find(|query| !self.is_answered(query))
     }
 
+    /// Whether an answer is on its way that will change the picture.
+    pub fn is_awaiting(&self) -> bool {
+        self.unanswered().is_some() || self.context() == Context::Counting
+    }
+
     /// Why something on the page could not be fetched.
     pub fn trouble(&self) -> Option<&str> {
         self.answered.iter().find_map(|(_, failure)| failure.as_deref())

@@ -5,6 +5,7 @@ use raincheck_common::overview::{PoolKind, Warning};
 use raincheck_common::select::Filter;
 use raincheck_common::text::visible;
 
+use super::listing::Listing;
 use super::page::{items_behind, items_of};
 use super::prompt::Purpose;
 use super::{Page, Pane, Place, State, sheets};
@@ -72,8 +73,14 @@ impl State {
         self.ask_afresh();
     }
 
+    pub(super) fn list(&mut self, listing: Listing) {
+        self.page.listing = listing;
+        self.page.cursor_mut(Pane::Items).go_to(0);
+        self.ask_afresh();
+    }
+
     /// A new page has nothing yet, even of a query that the old one shared.
-    pub(super) fn ask_afresh(&mut self) {
+    fn ask_afresh(&mut self) {
         self.answered.clear();
         self.effects.push(Effect::Refresh);
     }
@@ -153,7 +160,8 @@ impl State {
     /// Steps through the columns, with the table's own order before the first and after the last.
     fn sort(&mut self, pane: Pane, action: Action) {
         if pane == Pane::Items {
-            return self.say("Items are always listed newest first");
+            // The daemon pages through them, which it can do only in the order in which they were accepted.
+            return self.list(self.page.listing.ordered(!self.page.listing.oldest_first));
         }
         let headings = self.page.table(pane, &self.overview).headings();
         let cursor = self.page.cursor_mut(pane);

@@ -102,10 +102,8 @@ impl State {
 
     pub(super) fn set_filter(&mut self, text: &str) -> Result<(), String> {
         if self.lists_items() {
-            self.page.listing =
-                Listing::search(self.page.scope(), text).map_err(|error| command::first_line(&error))?;
-            self.page.cursor_mut(Pane::Items).go_to(0);
-            self.ask_afresh();
+            let found = Listing::search(self.page.scope(), text).map_err(|error| command::first_line(&error))?;
+            self.list(found.ordered(self.page.listing.oldest_first));
         }
         self.page.filter = text.trim().to_owned();
         self.page.drop_marks();

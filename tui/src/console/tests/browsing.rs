@@ -3,6 +3,7 @@
 use raincheck_common::item::Status;
 
 use super::{Scene, incident};
+use crate::console::keys::Key;
 use crate::console::message::{Effect, Event, Query};
 
 #[test]
@@ -62,6 +63,25 @@ fn held_rows_are_updated_in_place_and_deleted_ones_go() {
 fn older_items_are_fetched_as_the_cursor_nears_them() {
     let mut scene = Scene::new();
     scene.press("6").shows("of 200+").press("G").shows("of 400+").press("GG").selects("00000").shows("of 500 ");
+}
+
+#[test]
+fn items_sort_oldest_or_newest_first_and_a_search_keeps_the_order() {
+    let mut scene = Scene::new();
+    scene.press("6j-").shows("oldest first").selects("00000").press("GGG").selects("00499");
+    scene.press("/account\n").shows("oldest first").selects("00002").press(">").hides("oldest first").selects("00498");
+    scene.press(":items list --oldest-first\n").selects("00000");
+}
+
+#[test]
+fn a_frame_waits_only_while_an_answer_is_on_its_way() {
+    let awaits = |before: &str, key| {
+        let mut scene = Scene::new();
+        scene.press(before).state.update(Event::Key(Key::Char(key)), incident::now());
+        scene.state.is_awaiting()
+    };
+    assert_eq!([awaits("", '3'), awaits("3", 'j'), awaits("6j", '/'), awaits("6/", 'a')], [false; 4]);
+    assert_eq!([awaits("", '6'), awaits("6", 'j'), awaits("4", 'R')], [true; 3]);
 }
 
 #[test]

@@ -78,7 +78,8 @@ impl Scene {
     fn count(&mut self, total: u64) -> &mut Self {
         let Some(Effect::Run(Task::Prepare(order))) = self.effects.pop() else { panic!("nothing is being counted") };
         let (action, state) = (order.action, JobState::Prepared);
-        let job = |id| Job { id, action, who: "ana".into(), state, total, done: 0, skipped: 0, error: None };
+        let job =
+            |id| Job { id, action, who: "ana".into(), state, total, done: 0, skipped: 0, error: None, hint: None };
         let jobs = (7..).take(order.selections.len()).map(job).collect();
         self.send(Event::Prepared(order, Ok(jobs)))
     }
@@ -122,21 +123,27 @@ impl Scene {
             Query::Requestors => Reply::Requestors(incident::requestors()),
             Query::Causes => Reply::Causes(incident::causes()),
             Query::Audit => Reply::Audit(incident::audit()),
-            Query::Items { selection, cursor } => Reply::Items(self.page(selection, cursor.as_deref())),
-            Query::Recheck(ids) => Reply::Items(self.page(&Selection::Ids(ids.clone()), None)),
+            Query::Items { selection, cursor, oldest_first } => {
+                Reply::Items(self.page(selection, cursor.as_deref(), *oldest_first))
+            }
+            Query::Recheck(ids) => Reply::Items(self.page(&Selection::Ids(ids.clone()), None, false)),
             Query::Item(id) => sections(self.items.iter().find(|item| item.id == *id)),
             Query::Example(filter) => sections(self.items.iter().find(|item| matches(filter, item))),
         }
     }
 
-    fn page(&self, selection: &Selection, after: Option<&str>) -> Page<Item> {
+    fn page(&self, selection: &Selection, after: Option<&str>, oldest_first: bool) -> Page<Item> {
         let is_chosen = |item: &&Item| match selection {
             Selection::Ids(ids) => ids.contains(&item.id),
             Selection::Filter(filter) => matches(filter, item),
         };
-        let older = self.items.iter().filter(|item| after.is_none_or(|after| item.id.as_str() < after));
-        let rows: Vec<_> = older.filter(is_chosen).take(PAGE).cloned().collect();
-        Page { next: rows.get(PAGE - 1).map(|last| last.id.clone()), rows }
+        let mut rows: Vec<_> = self.items.iter().filter(is_chosen).cloned().collect();
+        if oldest_first {
+            rows.reverse();
+        }
+        rows.drain(..rows.iter().position(|item| Some(item.id.as_str()) == after).map_or(0, |last| last + 1));
+        rows.truncate(PAGE);
+        Page { next: rows.get(PAGE - 1).map(|last| last.id.clone()), rows, hint: None }
     }
 }
 

@@ -145,15 +145,18 @@ fn notes(pane: Pane, position: Option<String>, state: &State) -> Vec<String> {
         () => listing.can_follow().then_some("held, g follows"),
     };
     let position = position.map(|position| position + if listing.is_complete() { "" } else { "+" });
-    [marked, activity.map(str::to_owned), position].into_iter().flatten().collect()
+    let order = listing.oldest_first.then_some("oldest first");
+    [marked, order.map(str::to_owned), activity.map(str::to_owned), position].into_iter().flatten().collect()
 }
 
 fn nothing(buffer: &mut Buffer, area: Rect, pane: Pane, state: &State) -> std::ops::Range<usize> {
     let is_filtered = !state.page.filter.is_empty();
+    let hint = state.page.listing.hint.as_deref().map(words::capitalised);
     let (text, style) = match pane {
         _ if state.page.is_loading(pane) && state.lost.is_some() => ("This will load when the daemon is back.", FAINT),
         Pane::Items if state.page.is_loading(pane) && is_filtered => ("Searching… Esc stops.", FAINT),
         _ if state.page.is_loading(pane) => ("Loading…", FAINT),
+        Pane::Items if let Some(hint) = &hint => (hint.as_str(), BAD),
         _ if is_filtered => ("Nothing matches. Esc drops the filter.", FAINT),
         Pane::Warnings => ("Nothing. All is well.", GOOD),
         Pane::Causes => ("Nothing is broken, and nothing is being retried.", GOOD),

@@ -1,0 +1,33 @@
+//! Reading the files that a command names. `-` is standard input.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::Context;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use raincheck_common::data::Data;
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
+    Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).with_context(|| cannot_read(path))?) })
+}
+
+/// A body, exactly as it is.
+pub fn bytes(path: &Path) -> anyhow::Result<Data> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes).with_context(|| cannot_read(path))?;
+    Ok(Data(bytes))
+}
+
+/// UTF-8, or UTF-16 with its byte order mark. Bad UTF-8 is passed through to be refused, and never replaced.
+pub fn lines(path: &Path) -> anyhow::Result<impl BufRead + use<>> {
+    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?)))
+}
+
+pub fn text(path: &Path) -> anyhow::Result<String> {
+    io::read_to_string(lines(path)?).with_context(|| cannot_read(path))
+}
