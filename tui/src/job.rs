@@ -4,7 +4,7 @@ use raincheck_common::change::{ItemAction, Job, JobState, JobVerb};
 use raincheck_common::client::{Client, Error, answer, within};
 use raincheck_common::select::Selection;
 
-use crate::PATIENCE;
+use crate::calls::PATIENCE;
 
 pub async fn prepare(client: &Client, action: ItemAction, selection: Selection) -> Result<Job, Error> {
     answer(client.rpc.prepare(within(PATIENCE), action, selection).await)

@@ -1,25 +1,22 @@
 //! `raincheck`: the console and the scripted commands, over one client.
 //!
-//! A module imports only from the lines below it:
-//!
-//! ```text
-//! console/                  the live screens
-//! commands/                 one command, then exit
-//! cli/  job  transfer       the grammar of both; actions on items; export and import
-//! table/  document/         the columns of each kind of row; one item, laid out to be read
-//! words  style  json        numbers, times and filters as people say them; colours; safe JSON
-//! ```
+//! A module imports only from the groups below its own.
+
+mod console;
+
+mod commands;
 
 mod cli;
-mod commands;
-mod console;
+mod job;
+mod transfer;
+
+mod calls;
 mod document;
 mod input;
-mod job;
+mod table;
+
 mod json;
 mod style;
-mod table;
-mod transfer;
 mod words;
 
 use std::io::{self, Write};
@@ -30,9 +27,6 @@ use raincheck_common::client;
 use raincheck_common::text::visible;
 
 use crate::cli::{Cli, Usage, usage};
-
-/// How long a call may take, unless it is one that waits for something.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub fn main() -> ExitCode {
     run(Cli::parse()).unwrap_or_else(|error| {

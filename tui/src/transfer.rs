@@ -9,7 +9,8 @@ use raincheck_common::client::{Client, answer, within};
 use raincheck_common::item::Record;
 use raincheck_common::select::{Paging, Selection};
 
-use crate::{PATIENCE, json, words};
+use crate::calls::{self, PATIENCE};
+use crate::{json, words};
 
 /// A batch ends at whichever it reaches first, which keeps its frame small and its turn in the store short.
 const BATCH_RECORDS: usize = 500;
@@ -26,7 +27,7 @@ pub async fn export(client: &Client, selection: &Selection, to: &mut impl Write)
     let (mut count, mut cursor) = (0, None);
     loop {
         let paging = Paging { cursor, limit: BATCH_RECORDS as u32, oldest_first: true };
-        let page = answer(client.rpc.export(within(PATIENCE), selection.clone(), paging).await)?;
+        let page = calls::export(client, selection.clone(), paging).await?;
         for record in &page.rows {
             writeln!(to, "{}", json::line(record)?)?;
             count += 1;

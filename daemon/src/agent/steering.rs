@@ -161,12 +161,7 @@ impl Steering {
             let gate = if agent.schedule.is_some() { Gate::Scheduled } else { Gate::Open };
             gates.extend(agent.queues.into_iter().map(|queue| (queue, gate)));
         }
-        let mut lanes = HashMap::<&Name, usize>::new();
-        for queue in
-            config.plans.values().filter(|plan| plan.can_queue).flat_map(|plan| plan.queues().collect::<HashSet<_>>())
-        {
-            *lanes.entry(queue).or_default() += 1;
-        }
+        let lanes = lanes_in_each_queue(config);
         let rule = |name: &Name| {
             let (concurrency, rate) = self.limits(config, name);
             let gate = gates.get(&**name).copied().filter(|_| !settings.is_paused(name) && !self.engine.is_draining());
@@ -182,14 +177,19 @@ impl Steering {
             (name.clone(), rule)
         };
         let pool = |name: &Name| Some((name.clone(), config.packages.get(name)?.max_active()));
+        let targets = config.plans.values().map(|plan| (plan.target.clone(), plan.package.as_ref().and_then(pool)));
         let strays = self.strays.lock().clone();
-        Rules {
-            queues: config.queues.keys().chain(&strays).map(rule).collect(),
-            targets: config
-                .plans
-                .values()
-                .map(|plan| (plan.target.clone(), plan.package.as_ref().and_then(pool)))
-                .collect(),
+        Rules { queues: config.queues.keys().chain(&strays).map(rule).collect(), targets: targets.collect() }
+    }
+}
+
+/// How many targets can send their items to each queue.
+fn lanes_in_each_queue(config: &Config) -> HashMap<&Name, usize> {
+    let mut lanes = HashMap::new();
+    for plan in config.plans.values().filter(|plan| plan.can_queue) {
+        for queue in plan.queues().collect::<HashSet<_>>() {
+            *lanes.entry(queue).or_default() += 1;
         }
     }
+    lanes
 }

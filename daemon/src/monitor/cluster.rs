@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Monitor, Report};
 use crate::agent::{Sharing, recover};
-use crate::store::{self, Wakeups};
+use crate::store::{self, NodeRow, Wakeups};
 
 /// Under the hints, every node looks at the store this often.
 const POLL: Duration = Duration::from_secs(1);
@@ -27,28 +27,37 @@ pub async fn heartbeat(monitor: &Monitor, lease: Duration) -> store::Result<bool
         queue.look_again();
     }
     queue.store.sync_clock().await?;
-    let read = |node: store::NodeRow| {
+    let others = other_nodes(monitor).await?;
+    let sharing = sharing(&others);
+    *monitor.others.lock() = others;
+    monitor.steering.share_with(sharing).await;
+    Ok(lapsed)
+}
+
+/// A node that has started again stands for the start that it replaces.
+async fn other_nodes(monitor: &Monitor) -> store::Result<Vec<(NodeRow, Report)>> {
+    let queue = &monitor.engine.queue;
+    let read = |node: NodeRow| {
         let report: Report = serde_json::from_slice(&node.report).unwrap_or_default();
         (node, report)
     };
     let mut others: Vec<_> = queue.store.other_nodes().await?.into_iter().map(read).collect();
-    // A node that has started again stands for the start that it replaces.
     let mut starts: Vec<_> = others.iter().map(|(node, report)| (node.name.clone(), report.started_at)).collect();
     starts.push((queue.node.clone(), monitor.started_at));
-    others
-        .retain(|(node, _)| !starts.iter().any(|(name, started_at)| *name == node.name && *started_at > node.seen_at));
+    others.retain(|(node, _)| !starts.iter().any(|(name, at)| *name == node.name && *at > node.seen_at));
+    Ok(others)
+}
 
+fn sharing(others: &[(NodeRow, Report)]) -> Sharing {
     let mut sharing = Sharing::default();
     for (_, report) in others.iter().filter(|(node, _)| node.live) {
         sharing.nodes += 1;
-        let draining = report.agents.iter().filter(|agent| agent.state == AgentState::Running && !report.draining);
-        draining
-            .flat_map(|agent| &agent.queues)
-            .for_each(|queue| *sharing.drainers.entry(queue.clone()).or_default() += 1);
+        let at_work = report.agents.iter().filter(|agent| agent.state == AgentState::Running && !report.draining);
+        for queue in at_work.flat_map(|agent| &agent.queues) {
+            *sharing.drainers.entry(queue.clone()).or_default() += 1;
+        }
     }
-    *monitor.others.lock() = others;
-    monitor.steering.share_with(sharing).await;
-    Ok(lapsed)
+    sharing
 }
 
 /// Keeps this node's lease, gives up its attempts if it cannot, and recovers those of nodes that have lost theirs.

@@ -233,6 +233,15 @@ fn a_trial_shows_each_condition_and_step() {
 }
 
 #[test]
+fn a_reload_says_once_what_needs_a_restart() {
+    let daemon = idle();
+    daemon.set("node = 'renamed'");
+    daemon.config();
+    let said = daemon.command("reload").ok().stdout;
+    assert_eq!([said.matches("after a restart").count(), said.matches("daemon.node").count()], [1, 1], "{said}");
+}
+
+#[test]
 fn a_backup_lands_where_the_command_was_run() {
     let daemon = Daemon::new("").on_sqlite().started();
     let elsewhere = tempfile::tempdir().unwrap();

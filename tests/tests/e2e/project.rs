@@ -19,10 +19,14 @@ fn pages() -> Vec<PathBuf> {
     [files(&root().join("docs"), "md"), files(&root().join("examples"), "md"), vec![root().join("README.md")]].concat()
 }
 
-/// The layers are the groups of `mod` lines in the daemon's `lib.rs`, from the top down.
 #[test]
 fn a_module_imports_only_from_the_layers_below_it() {
-    let source = root().join("daemon/src");
+    check_layers(&root().join("daemon/src"));
+    check_layers(&root().join("tui/src"));
+}
+
+/// The layers are the groups of `mod` lines in a crate's `lib.rs`, from the top down.
+fn check_layers(source: &Path) {
     let lib = fs::read_to_string(source.join("lib.rs")).unwrap();
     let modules = |group| {
         str::lines(group).filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'))
@@ -33,7 +37,8 @@ fn a_module_imports_only_from_the_layers_below_it() {
         layers.iter().enumerate().flat_map(|(depth, layer)| layer.iter().map(move |module| (depth, module)))
     {
         let allowed = [&layers[depth + 1..].concat()[..], &[module]].concat();
-        for file in files(&source.join(module), "rs") {
+        let path = source.join(module);
+        for file in if path.is_dir() { files(&path, "rs") } else { vec![path.with_extension("rs")] } {
             let text = fs::read_to_string(&file).unwrap();
             for after in text.split("crate::").skip(1) {
                 let named = match after.strip_prefix('{') {

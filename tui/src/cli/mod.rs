@@ -4,8 +4,8 @@ mod command;
 mod intent;
 mod items;
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fmt};
 
 use clap::{Args, Parser, ValueEnum};
 use raincheck_common::api::Login;
@@ -117,17 +117,12 @@ fn parse_size(text: &str) -> Result<(u16, u16), &'static str> {
 }
 
 /// A mistake in the command line that its parser cannot see.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Usage(String);
 
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 pub fn usage(text: impl Into<String>) -> anyhow::Error {
-    anyhow::Error::msg(Usage(text.into()))
+    Usage(text.into()).into()
 }
 
 #[cfg(test)]

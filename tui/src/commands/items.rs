@@ -14,9 +14,10 @@ use raincheck_common::select::{Paging, Selection};
 use serde::Serialize;
 
 use super::output::{Output, Progress};
+use crate::calls::{self, PATIENCE};
 use crate::document::{self, Section};
 use crate::transfer::Exported;
-use crate::{PATIENCE, json, transfer, words};
+use crate::{json, transfer, words};
 
 const PAGE: u64 = 1000;
 
@@ -32,7 +33,7 @@ pub async fn list(
     let (mut cursor, mut slots, mut lead) = (None, None, '[');
     let hint = loop {
         let paging = Paging { cursor, limit: left.min(PAGE) as u32, oldest_first };
-        let page = answer(client.rpc.items(within(PATIENCE), selection.clone(), paging).await)?;
+        let page = calls::items(client, selection.clone(), paging).await?;
         left = left.saturating_sub(page.rows.len() as u64);
         cursor = page.next.filter(|_| left > 0);
         if out.json {
@@ -63,7 +64,7 @@ pub async fn show(client: &Client, id: String, out: &mut Output) -> anyhow::Resu
         history: &'a [HistoryEntry],
     }
 
-    let detail = answer(client.rpc.item(within(PATIENCE), id).await)?;
+    let detail = calls::item(client, id).await?;
     let flat = Flat { item: &detail.item, request: &detail.request, reply: &detail.reply, history: &detail.history };
     Ok(out.document(&flat, &document::item::sections(&detail, Utc::now()))?)
 }
@@ -83,7 +84,7 @@ pub async fn wait(client: &Client, id: String, timeout: Option<Duration>, out: &
 }
 
 pub async fn edit(client: &Client, id: String, body: Data, out: &mut Output) -> anyhow::Result<()> {
-    summarise(&answer(client.rpc.edit(within(PATIENCE), id, body).await)?, out)
+    summarise(&calls::edit(client, id, body).await?, out)
 }
 
 fn summarise(item: &Item, out: &mut Output) -> anyhow::Result<()> {

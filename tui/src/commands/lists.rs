@@ -11,15 +11,16 @@ use raincheck_common::text::visible;
 use serde::Serialize;
 
 use super::Output;
+use crate::calls::{self, PATIENCE};
 use crate::cli::List;
 use crate::table::Row;
-use crate::{PATIENCE, words};
+use crate::words;
 
 const RETRYING: &str = "To list those that are retrying: raincheck items list --status scheduled --cause TEXT";
 
 /// Returns whether there is no warning.
 pub async fn status(client: &Client, out: &mut Output) -> anyhow::Result<bool> {
-    let overview = answer(client.rpc.overview(within(PATIENCE)).await)?;
+    let overview = calls::overview(client).await?;
     let is_well = overview.warnings.is_empty();
     if out.json {
         out.value(&overview)?;
@@ -44,7 +45,7 @@ pub async fn status(client: &Client, out: &mut Output) -> anyhow::Result<bool> {
 
 pub async fn print(client: &Client, list: List, out: &mut Output) -> anyhow::Result<()> {
     let (rpc, context, now) = (&client.rpc, within(PATIENCE), Utc::now());
-    let overview = async || answer(rpc.overview(context).await);
+    let overview = || calls::overview(client);
     let endpoints = async || answer(rpc.endpoints(context).await);
     match list {
         List::Causes => {

@@ -9,21 +9,17 @@ mod rpc;
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::CommandFactory;
-use raincheck_common::change::{Change, Changed};
-use raincheck_common::client::{self, Client, answer, within};
+use raincheck_common::client::{Client, answer, within};
 use raincheck_common::data::Data;
 use raincheck_common::trial::{Call, TrialRequest};
 
 pub use self::output::Output;
+use crate::calls::{self, PATIENCE, UNHURRIED};
 use crate::cli::{Cli, Command, Daemon, Intent, Message};
-use crate::{PATIENCE, document, input, job, words};
-
-/// For a drain, a backup or a trial, which take as long as they take.
-const UNHURRIED: Duration = Duration::from_secs(24 * 3600);
+use crate::{document, input, job, words};
 
 pub async fn run(command: Command, daemon: &Daemon, json: bool) -> anyhow::Result<ExitCode> {
     let mut out = Output::new(json);
@@ -54,8 +50,8 @@ async fn perform(intent: Intent, daemon: &Daemon, out: &mut Output) -> anyhow::R
             rpc::send(&connect().await?, request, out).await?;
         }
         Intent::Change(asked) => {
-            let changed = change(&connect().await?, asked).await?;
-            out.say(&changed, &report(&changed))?;
+            let changed = calls::change(&connect().await?, asked).await?;
+            out.say(&changed, &changed.text)?;
         }
         Intent::StopJob { id } => {
             let job = job::stop(&connect().await?, id).await?;
@@ -83,19 +79,6 @@ async fn perform(intent: Intent, daemon: &Daemon, out: &mut Output) -> anyhow::R
             .with_context(|| format!("cannot write to {}", folder.display()))?,
     }
     Ok(true)
-}
-
-pub async fn change(client: &Client, change: Change) -> Result<Changed, client::Error> {
-    let limit = if matches!(change, Change::Drain | Change::Backup { .. }) { UNHURRIED } else { PATIENCE };
-    answer(client.rpc.change(within(limit), change).await)
-}
-
-pub fn report(changed: &Changed) -> String {
-    let text = words::capitalised(&changed.text);
-    match changed.needs_restart.as_slice() {
-        [] => text,
-        keys => format!("{}. These take effect only after a restart: {}", text.trim_end_matches('.'), keys.join(", ")),
-    }
 }
 
 fn body(file: Option<&Path>) -> anyhow::Result<Data> {

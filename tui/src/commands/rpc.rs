@@ -6,7 +6,8 @@ use raincheck_common::api::{Answer, ControlRequest};
 use raincheck_common::client::Client;
 use serde_json::value::RawValue;
 
-use super::{Output, UNHURRIED};
+use super::Output;
+use crate::calls::UNHURRIED;
 use crate::cli::usage;
 use crate::{input, words};
 

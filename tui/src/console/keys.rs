@@ -4,7 +4,7 @@ use crossterm::event::KeyCode;
 
 use self::Action::*;
 use self::Key::{Char, Ctrl, Named};
-use super::state::Pane::{
+use super::pane::Pane::{
     self, Agents, Audit, Causes, Detail, Items, Jobs, Listeners, Nodes, Pools, Queues, Requestors, Warnings,
 };
 
@@ -132,7 +132,7 @@ const ESC: Key = Named(KeyCode::Esc);
 
 /// In the order of the hint bar, which drops from the end but keeps `?` and `q`.
 #[rustfmt::skip]
-pub const BINDINGS: &[Binding] = {
+const BINDINGS: &[Binding] = {
     use Scope::{Dialogs, Pages, Panes, Scrolling, Tables};
     &[
     bind(&[ENTER], "Enter", Open, Tables, "open", "Open the row, or go to a warning's cause"),

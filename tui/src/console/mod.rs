@@ -7,6 +7,7 @@ mod editor;
 mod keys;
 mod link;
 mod message;
+mod pane;
 mod state;
 mod terminal;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use chrono::Utc;
-use raincheck_common::client::{Address, Client, answer, within};
+use raincheck_common::client::{Address, Client};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::link::Link;
@@ -28,7 +29,7 @@ use self::message::{Effect, Event};
 use self::state::State;
 use self::terminal::{Stop, Terminal};
 use self::view::Look;
-use crate::PATIENCE;
+use crate::calls;
 use crate::cli::{self, usage};
 use crate::commands::Output;
 
@@ -39,7 +40,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(address: Address, options: &cli::Console) -> anyhow::Result<()> {
     let client = Client::connect(&address).await?;
-    let overview = answer(client.rpc.overview(within(PATIENCE)).await)?;
+    let overview = calls::overview(&client).await?;
     let state = State::new(client.welcome.clone(), overview, options.screen.unwrap_or_default(), options.read_only);
     let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let look = Look { ascii: options.ascii, colour, interactive: !options.once };

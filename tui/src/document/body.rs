@@ -13,8 +13,6 @@ use crate::{style, words};
 /// More than anyone scrolls through, and little enough to lay out between two key presses.
 const MOST_TEXT: usize = 128 << 10;
 const MOST_BINARY: usize = 16 << 10;
-/// Past this, indenting would cost more room than the text.
-const MOST_DEPTH: usize = 24;
 
 pub enum Syntax<'a> {
     Json(&'a str),
@@ -52,7 +50,7 @@ pub fn paragraphs(body: &[u8]) -> Vec<Paragraph> {
     let (mut shown, most) = match Syntax::of(body) {
         Syntax::Json(text) => (json::indent(&start(text)), MOST_TEXT),
         Syntax::Xml(text) => (xml::indent(&start(text)), MOST_TEXT),
-        Syntax::Text(text) => (plain(&start(text)), MOST_TEXT),
+        Syntax::Text(text) => (Paragraph::lines(&start(text)), MOST_TEXT),
         Syntax::Binary => (hex(&body[..body.len().min(MOST_BINARY)]), MOST_BINARY),
     };
     if body.len() > most {
@@ -60,14 +58,6 @@ pub fn paragraphs(body: &[u8]) -> Vec<Paragraph> {
         shown.push(Paragraph::new(format!("That is the first {most} of {all}; an export has it all."), style::CAUTION));
     }
     shown
-}
-
-pub fn at_depth(depth: usize) -> Paragraph {
-    Paragraph::indented(2 * depth.min(MOST_DEPTH))
-}
-
-pub fn plain(text: &str) -> Vec<Paragraph> {
-    text.split_terminator('\n').map(|line| Paragraph::new(line, style::PLAIN)).collect()
 }
 
 fn hex(bytes: &[u8]) -> Vec<Paragraph> {

@@ -1,17 +1,17 @@
 //! Indents JSON token by token. Parsing it into values would round numbers and merge repeated keys.
 
 use super::Paragraph;
-use super::body::at_depth;
 use crate::style::{PLAIN, SYNTAX_LITERAL, SYNTAX_NAME, SYNTAX_TEXT};
 
 /// `text` is valid JSON, or the start of it.
 pub fn indent(text: &str) -> Vec<Paragraph> {
     let mut lines = Vec::new();
-    let (mut line, mut depth) = (at_depth(0), 0);
+    let (mut line, mut depth) = (Paragraph::at_depth(0), 0);
     let mut tokens = tokens(text).peekable();
     let closes = |token: &&str| matches!(*token, "}" | "]");
     while let Some(token) = tokens.next() {
-        let mut new_line = |line: &mut Paragraph, depth| lines.push(std::mem::replace(line, at_depth(depth)));
+        let mut new_line =
+            |line: &mut Paragraph, depth| lines.push(std::mem::replace(line, Paragraph::at_depth(depth)));
         match token {
             "{" | "[" => {
                 line.push(token, PLAIN);

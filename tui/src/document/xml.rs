@@ -6,7 +6,6 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 
 use super::Paragraph;
-use super::body::{at_depth, plain};
 use crate::style::{FAINT, PLAIN, SYNTAX_NAME};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +29,7 @@ pub fn indent(text: &str) -> Vec<Paragraph> {
             _ => 1,
         };
         depth = depth.saturating_sub(usize::from(*first == Piece::Close));
-        let mut line = at_depth(depth);
+        let mut line = Paragraph::at_depth(depth);
         depth += usize::from(*first == Piece::Open && together == 1);
         for (piece, range) in &rest[..together] {
             let written = &text[range.clone()];
@@ -46,7 +45,7 @@ pub fn indent(text: &str) -> Vec<Paragraph> {
         }
         rest = &rest[together..];
     }
-    lines.extend(plain(&text[pieces.last().map_or(0, |(_, range)| range.end)..]));
+    lines.extend(Paragraph::lines(&text[pieces.last().map_or(0, |(_, range)| range.end)..]));
     lines
 }
 

@@ -10,8 +10,9 @@ use raincheck_common::select::{Page, Paging, Selection};
 use tokio::time::sleep;
 
 use super::{BEAT, Events};
+use crate::calls::{self, PATIENCE};
 use crate::console::message::{Event, PAGE, Query, Reply};
-use crate::{PATIENCE, document};
+use crate::document;
 
 /// A query rests this many times as long as it took, so that watching never costs a busy daemon much.
 const REST_FACTOR: u32 = 20;
@@ -59,14 +60,14 @@ async fn example(client: &Client, selection: Selection) -> Result<Reply, Error> 
 }
 
 async fn items(client: &Client, selection: Selection, paging: Paging) -> Result<Page<Item>, Error> {
-    let mut page = answer(client.rpc.items(within(PATIENCE), selection, paging).await)?;
+    let mut page = calls::items(client, selection, paging).await?;
     // No column shows it, and a long list should stay small.
     page.rows.iter_mut().for_each(|item| item.result = None);
     Ok(page)
 }
 
 async fn document(client: &Client, id: String) -> Result<Reply, Error> {
-    match answer(client.rpc.item(within(PATIENCE), id).await) {
+    match calls::item(client, id).await {
         Err(Error::Refused(refusal)) if refusal.code == RefusalCode::NotFound => Ok(Reply::Document(Vec::new())),
         detail => Ok(Reply::Document(document::item::sections(&detail?, Utc::now()))),
     }

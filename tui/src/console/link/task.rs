@@ -3,12 +3,13 @@
 use anyhow::{Context, ensure};
 use futures::future::{join_all, try_join_all};
 use raincheck_common::change::{ItemAction, Job, JobState};
-use raincheck_common::client::{Client, Error, answer, within};
+use raincheck_common::client::{Client, Error};
+use raincheck_common::data::Data;
 use raincheck_common::select::{Paging, Selection};
 
 use super::Events;
 use crate::console::message::{Event, Task};
-use crate::{PATIENCE, commands, job, transfer, words};
+use crate::{calls, job, transfer, words};
 
 pub async fn run(client: Client, task: Task, events: Events) {
     let event = perform(&client, task, &events).await.unwrap_or_else(|error| {
@@ -24,7 +25,7 @@ pub async fn run(client: Client, task: Task, events: Events) {
 
 async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result<Option<Event>> {
     let sentence = match task {
-        Task::Change(change) => commands::report(&commands::change(client, change).await?),
+        Task::Change(change) => calls::change(client, change).await?.text,
         Task::Prepare(order) => {
             let each = order.selections.iter().map(|selection| job::prepare(client, order.action, selection.clone()));
             let jobs = try_join_all(each).await.map_err(|error| error.to_string());
@@ -37,27 +38,8 @@ async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result
             return Ok(None);
         }
         Task::StopJob(id) => words::progress(&job::stop(client, id).await?),
-        Task::FetchBody(id) => {
-            let (selection, paging) = (Selection::Ids(vec![id.clone()]), Paging { limit: 1, ..Paging::default() });
-            let record = answer(client.rpc.export(within(PATIENCE), selection, paging).await)?.rows.pop();
-            let record = record.context("that item is gone")?;
-            let status = record.item.status;
-            ensure!(status.is_editable(), "a {status} item cannot be edited");
-            return Ok(Some(Event::Editable { id, body: record.request.body }));
-        }
-        Task::ReplaceBody { id, body, requeue } => {
-            // If it cannot be saved, the question comes back, so that the operator's work is not lost.
-            let offer_again =
-                |_: &Error| drop(events.send(Event::Edited { id: id.clone(), body: Ok(Some(body.clone())) }));
-            answer(client.rpc.edit(within(PATIENCE), id.clone(), body.clone()).await).inspect_err(offer_again)?;
-            if requeue {
-                let action = ItemAction::Requeue { rate: None, force: false };
-                let prepared = job::prepare(client, action, Selection::Ids(vec![id])).await?;
-                format!("Saved. {}", start(client, &[prepared.id], action, events).await?)
-            } else {
-                "Saved".into()
-            }
-        }
+        Task::FetchBody(id) => return Ok(Some(Event::Editable { body: fetch_body(client, &id).await?, id })),
+        Task::ReplaceBody { id, body, requeue } => replace_body(client, id, body, requeue, events).await?,
         Task::Export { selections, path } => {
             let exported = transfer::export_to_file(client, &selections, &path).await?;
             let hint = exported.hint.map(|hint| format!(": {hint}")).unwrap_or_default();
@@ -65,6 +47,34 @@ async fn perform(client: &Client, task: Task, events: &Events) -> anyhow::Result
         }
     };
     Ok(Some(Event::Done(Ok(sentence))))
+}
+
+/// Through an export, since all else is masked.
+async fn fetch_body(client: &Client, id: &str) -> anyhow::Result<Data> {
+    let page = calls::export(client, Selection::Ids(vec![id.into()]), Paging::default()).await?;
+    let record = page.rows.into_iter().next().context("that item is gone")?;
+    ensure!(record.item.status.is_editable(), "a {} item cannot be edited", record.item.status);
+    Ok(record.request.body)
+}
+
+async fn replace_body(
+    client: &Client,
+    id: String,
+    body: Data,
+    requeue: bool,
+    events: &Events,
+) -> anyhow::Result<String> {
+    if let Err(error) = calls::edit(client, id.clone(), body.clone()).await {
+        // The question comes back, so that the operator's work is not lost.
+        _ = events.send(Event::Edited { id, body: Ok(Some(body)) });
+        return Err(error.into());
+    }
+    if !requeue {
+        return Ok("Saved".into());
+    }
+    let action = ItemAction::Requeue { rate: None, force: false };
+    let prepared = job::prepare(client, action, Selection::Ids(vec![id])).await?;
+    Ok(format!("Saved. {}", start(client, &[prepared.id], action, events).await?))
 }
 
 /// All start at once, so that none depends on the console staying.

@@ -7,9 +7,10 @@ use raincheck_common::select::{Filter, Selection};
 
 use super::page::{items_behind, items_of};
 use super::prompt::Purpose;
-use super::{Dialog, Pane, Place, State};
+use super::{Dialog, Place, State};
 use crate::console::keys::Verb;
 use crate::console::message::{Order, Task};
+use crate::console::pane::Pane;
 use crate::table::Row;
 
 /// Each cause is a job of its own, and the daemon keeps only so many that have not started.

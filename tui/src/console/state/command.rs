@@ -4,9 +4,10 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 use raincheck_common::overview::Overview;
 
-use super::{Dialog, Page, Pane, Place, State, sheets};
+use super::{Dialog, Page, Place, State, sheets};
 use crate::cli::{Command, Intent, List, Screen};
 use crate::console::message::Effect;
+use crate::console::pane::Pane;
 
 /// They read or write the shell's own files and streams, or are of no use on a screen.
 const SHELL_ONLY: &[&str] = &["call", "try", "rpc", "completions", "man", "wait", "edit", "import"];

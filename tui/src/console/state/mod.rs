@@ -6,6 +6,7 @@ mod cursor;
 mod dialog;
 mod listing;
 mod navigate;
+mod open;
 mod page;
 mod prompt;
 mod sheets;
@@ -17,7 +18,7 @@ use raincheck_common::overview::Overview;
 
 pub use self::cursor::Cursor;
 pub use self::dialog::Dialog;
-pub use self::page::{Page, Pane, Place};
+pub use self::page::{Page, Place};
 pub use self::prompt::Prompt;
 use super::keys::{self, Action, Context, Key};
 use super::message::{Effect, Event, Query, Reply, Task};

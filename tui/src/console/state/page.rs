@@ -11,6 +11,7 @@ use super::Cursor;
 use super::listing::Listing;
 use crate::cli::Screen;
 use crate::console::message::{Query, Reply};
+use crate::console::pane::Pane;
 use crate::document::Section;
 use crate::table::{Row, Table, arrange};
 
@@ -25,34 +26,6 @@ pub enum Place {
     },
     Items(Box<Filter>),
     Item(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pane {
-    Warnings,
-    Jobs,
-    Queues,
-    Pools,
-    Requestors,
-    Causes,
-    Agents,
-    Listeners,
-    Items,
-    Detail,
-    Services,
-    Connectors,
-    Audit,
-    Nodes,
-}
-
-impl Pane {
-    pub const ALL: [Self; 14] = {
-        use Pane::*;
-        [
-            Warnings, Jobs, Queues, Pools, Requestors, Causes, Agents, Listeners, Items, Detail, Services, Connectors,
-            Audit, Nodes,
-        ]
-    };
 }
 
 pub struct Page {

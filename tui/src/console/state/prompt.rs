@@ -5,9 +5,10 @@ use raincheck_common::change::{Change, ItemAction};
 use raincheck_common::select::Selection;
 
 use super::listing::Listing;
-use super::{Dialog, Pane, State, command};
+use super::{Dialog, State, command};
 use crate::console::keys::Key;
 use crate::console::message::{Order, Task};
+use crate::console::pane::Pane;
 
 pub struct Prompt {
     pub text: String,

@@ -1,7 +1,8 @@
 //! Things to read in a dialog: the help, one row in full, a long error.
 
-use super::{Dialog, Pane, State};
+use super::{Dialog, State};
 use crate::console::keys::{self, Action, Binding, Context};
+use crate::console::pane::Pane;
 use crate::document::Paragraph;
 use crate::style::{KEY, PLAIN, STRONG};
 use crate::table::Cell;

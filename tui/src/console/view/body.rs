@@ -5,10 +5,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
 
-use super::paint::{self, inset, safe, take_bottom, take_left, take_top};
+use super::paint::{self, GUTTER, inset, safe, take_bottom, take_left, take_top};
 use super::{chart, document, table, warnings};
 use crate::cli::Screen;
-use crate::console::state::{Pane, Place, State};
+use crate::console::pane::Pane;
+use crate::console::state::{Place, State};
 use crate::style::{BAD, FAINT, GOOD, PLAIN};
 use crate::words;
 
@@ -164,7 +165,7 @@ fn nothing(buffer: &mut Buffer, area: Rect, pane: Pane, state: &State) -> std::o
         Pane::Audit => ("Nobody has changed anything.", FAINT),
         _ => ("None.", FAINT),
     };
-    safe(text, style).render(inset(area, table::GUTTER), buffer);
+    safe(text, style).render(inset(area, GUTTER), buffer);
     0..0
 }
 
@@ -172,5 +173,5 @@ fn store(buffer: &mut Buffer, mut area: Rect, state: &State) {
     let store = &state.overview.store;
     paint::rule(buffer, take_top(&mut area, 1), "Store", "", false);
     let line = store.error.as_ref().map_or_else(|| safe(&words::store(store), PLAIN), |error| safe(error, BAD));
-    line.render(inset(area, table::GUTTER), buffer);
+    line.render(inset(area, GUTTER), buffer);
 }

@@ -7,8 +7,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
-use super::paint::{self, inset, take_bottom, take_left, take_top};
-use super::table::GUTTER;
+use super::paint::{self, GUTTER, inset, take_bottom, take_left, take_top};
 use crate::style::{ACCENT, FAINT, GOOD, INFLOW, STRONG};
 use crate::words;
 

@@ -5,9 +5,9 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use ratatui::widgets::{Clear, Widget};
 
-use super::paint::{self, inset, safe, take_left, take_top};
-use super::table::GUTTER;
-use crate::console::state::{Pane, State};
+use super::paint::{self, GUTTER, inset, safe, take_left, take_top};
+use crate::console::pane::Pane;
+use crate::console::state::State;
 use crate::document::Section;
 use crate::style::FAINT;
 

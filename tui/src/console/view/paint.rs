@@ -13,6 +13,8 @@ use crate::style::{FAINT, KEY, STRONG};
 use crate::words;
 
 pub const CUT: &str = "…";
+/// Room at the left for the cursor and the mark.
+pub const GUTTER: usize = 3;
 
 /// A span of text that may have come from outside.
 pub fn safe(text: &str, style: Style) -> Span<'static> {

@@ -8,14 +8,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
 use super::chart;
-use super::paint::{CUT, take_top};
-use crate::console::state::{Pane, State};
+use super::paint::{CUT, GUTTER, take_top};
+use crate::console::pane::Pane;
+use crate::console::state::State;
 use crate::style::{FAINT, KEY, MARKED, PLAIN, SELECTED};
 use crate::table::layout::{self, GAP, Slot};
 use crate::table::{Cell, Heading, Shape, Sort};
-
-/// Room at the left for the cursor and the mark.
-pub const GUTTER: usize = 3;
 
 /// Returns the rows that it showed.
 pub fn draw(buffer: &mut Buffer, mut area: Rect, pane: Pane, is_focused: bool, state: &State) -> Range<usize> {

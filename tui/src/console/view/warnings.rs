@@ -8,7 +8,8 @@ use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
 use super::paint::{self, inset};
-use crate::console::state::{Pane, State};
+use crate::console::pane::Pane;
+use crate::console::state::State;
 use crate::document::Paragraph;
 use crate::style::{PLAIN, SELECTED, STRONG};
 use crate::table::Cell;
