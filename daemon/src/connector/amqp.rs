@@ -5,23 +5,23 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fe2o3_amqp::link::SendError;
 use fe2o3_amqp::link::delivery::DeliveryFut;
-use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::{AmqpError, ErrorCondition, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{Body, Outcome, Rejected};
 use fe2o3_amqp::{Sendable, Sender};
 use http::StatusCode;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout_at;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Outbound;
 use crate::config::{self, MessageFormat};
 use crate::model::{Failure, Message, Reply, header};
 use crate::net::Deadline;
-use crate::net::amqp::{self, Connection, Dialer, Explain, Outgoing};
+use crate::net::amqp::{self, Connection, Dialer, Explain, LOST, Outgoing};
 
 /// The addresses that links are kept to. Only replies go to more than one.
 const LINKS_KEPT: usize = 32;
@@ -47,9 +47,16 @@ struct Open {
 struct Link {
     address: String,
     sender: Mutex<Sender>,
-    session: SessionHandle<()>,
-    failed: AtomicBool,
+    /// It has failed, or its session has ended. Of the second, the library tells no call that is waiting.
+    ended: CancellationToken,
+    _session: AbortOnDropHandle<()>,
     _room: OwnedSemaphorePermit,
+}
+
+/// Why a message never left.
+enum Unsent {
+    TooLong(String),
+    NoLink(String),
 }
 
 impl Transport {
@@ -72,41 +79,40 @@ impl Transport {
             Err(cause) => return Ok(refusal(&format!("it cannot be a text message: {cause}"))),
         };
         let deadline = Deadline::after(config.timeout.0);
-        let Ok(handed) = timeout_at(deadline.at, self.hand_over(&address, message)).await else {
-            return Err(Failure::NotSent(deadline.missed("connection, or room at the broker,")));
+        let (link, sent) = match timeout_at(deadline.at, self.hand_over(&address, message)).await {
+            Ok(Ok(handed)) => handed,
+            Ok(Err(Unsent::TooLong(cause))) => return Ok(refusal(&cause)),
+            Ok(Err(Unsent::NoLink(cause))) => return Err(Failure::NotSent(cause)),
+            Err(_) => return Err(Failure::NotSent(deadline.missed("connection, or room at the broker,"))),
         };
-        let (link, sent) = match handed {
-            Ok(handed) => handed,
-            Err(ended) => return ended,
-        };
-        match timeout_at(deadline.at, sent).await {
-            Ok(Ok(outcome)) => reply_of(outcome),
-            Ok(Err(error)) => {
-                link.failed.store(true, Relaxed);
-                Err(Failure::Unknown(error.explain()))
-            }
-            Err(_) => Err(Failure::TimedOut(deadline.span)),
+        tokio::select! {
+            biased;
+            sent = timeout_at(deadline.at, sent) => match sent {
+                Ok(Ok(outcome)) => reply_of(outcome),
+                Ok(Err(error)) => {
+                    link.ended.cancel();
+                    Err(Failure::Unknown(error.explain()))
+                }
+                Err(_) => Err(Failure::TimedOut(deadline.span)),
+            },
+            () = link.ended.cancelled() => Err(Failure::Unknown(LOST.into())),
         }
     }
 
-    /// Gives the broker's word to wait for or, if nothing was sent, how the call ends.
-    async fn hand_over(
-        &self,
-        address: &str,
-        message: Outgoing,
-    ) -> Result<(Arc<Link>, DeliveryFut<Sent>), Result<Reply, Failure>> {
+    /// Gives the broker's word to wait for.
+    async fn hand_over(&self, address: &str, message: Outgoing) -> Result<(Arc<Link>, DeliveryFut<Sent>), Unsent> {
         let (message, mut is_second_try) = (Sendable::builder().message::<Body<String>>(message).build(), false);
         loop {
-            let link = self.link_to(address).await.map_err(|cause| Err(Failure::NotSent(cause)))?;
+            let link = self.link_to(address).await.map_err(Unsent::NoLink)?;
             let handed = link.sender.lock().await.send_batchable_ref(&message).await;
             match handed {
                 Ok(sent) => return Ok((link, sent)),
-                Err(SendError::MessageSizeExceeded(cause)) => return Err(Ok(refusal(&cause.to_string()))),
+                Err(SendError::MessageSizeExceeded(cause)) => return Err(Unsent::TooLong(cause.to_string())),
                 Err(error) => {
-                    link.failed.store(true, Relaxed);
+                    link.ended.cancel();
                     // A link that was closed while idle says so only when it is next used.
                     if std::mem::replace(&mut is_second_try, true) {
-                        return Err(Err(Failure::NotSent(error.explain())));
+                        return Err(Unsent::NoLink(error.explain()));
                     }
                 }
             }
@@ -115,7 +121,7 @@ impl Transport {
 
     async fn link_to(&self, address: &str) -> Result<Arc<Link>, String> {
         let Open { links, connection } = &mut *self.open.lock().await;
-        links.retain(|link| !link.failed.load(Relaxed) && !link.session.is_ended());
+        links.retain(|link| !link.ended.is_cancelled());
         if let Some(link) = links.iter().rposition(|link| link.address == address).and_then(|at| links.remove(at)) {
             links.push_back(link.clone());
             return Ok(link);
@@ -129,12 +135,16 @@ impl Transport {
             none => none.insert(self.dialer.connect().await?),
         };
         let mut session = connection.session().await?;
-        let sender = Sender::builder()
-            .name(format!("raincheck-{:016x}", rand::random::<u64>()))
-            .target(address)
-            .sender_settle_mode(SenderSettleMode::Unsettled);
+        let sender =
+            Sender::builder().name(amqp::unique_name()).target(address).sender_settle_mode(SenderSettleMode::Unsettled);
         let sender = Mutex::new(sender.attach(&mut session).await.map_err(|error| error.explain())?);
-        let link = Arc::new(Link { address: address.to_owned(), sender, session, failed: false.into(), _room: room });
+        let ended = CancellationToken::new();
+        let signal = ended.clone();
+        let session = AbortOnDropHandle::new(tokio::spawn(async move {
+            _ = session.on_end().await;
+            signal.cancel();
+        }));
+        let link = Arc::new(Link { address: address.to_owned(), sender, ended, _session: session, _room: room });
         links.push_back(link.clone());
         Ok(link)
     }

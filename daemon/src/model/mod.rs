@@ -16,7 +16,7 @@ pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
 pub use message::{MAX_DECODED, Message, Unreadable, headers_as_pairs};
 pub use outcome::{Checkpoint, Clipboard, Ending, Failure, Outcome, QueuedCall};
-pub use parsed::{Data, parsed_bytes};
+pub use parsed::{Data, MAX_VALUES, parsed_bytes};
 pub use request::{Caller, Reply, Request, has_dot_segment, is_credential};
 pub use target::{Lane, Name, Target, TargetKind};
 

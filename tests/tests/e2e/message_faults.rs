@@ -137,3 +137,28 @@ fn listeners_and_connectors_outlast_a_restart_of_the_broker() {
     assert_eq!((status(&orders.ask(orders.order("after", json!({})))), orders.backend.count()), ("200", 2));
     orders.assert_all_settled(&daemon);
 }
+
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
+fn listeners_and_connectors_give_up_on_a_broker_that_goes_silent() {
+    let (mut orders, events) = (Orders::new("one_way = true"), Rabbit::shared().queue());
+    let link = Link::to(Rabbit::shared().port());
+    orders.url = Rabbit::url_at(link.port());
+    let daemon = Daemon::start(format!("{orders}\n{}", publisher(&orders.url, &events.address, "timeout = '10m'")));
+    assert!(!daemon.post("/events", json!("before")).has("location"));
+    daemon.logs("listener orders is connected");
+
+    link.silence();
+    let during = daemon.request("POST", "/events").header("prefer", "respond-async").json(json!("during")).send();
+    // The daemon waits for 30 seconds.
+    until_within(PATIENCE * 5, "the listener to connect again", || {
+        daemon.log().matches("listener orders is connected").count() > 1
+    });
+    daemon.succeeded(&during.receipt());
+    assert_eq!(Vec::from_iter(events.rest().iter().map(|event| event["bytes"].clone())), ["\"before\"", "\"during\""]);
+    // The broker gives the silent connection whatever it has credit for, and takes that back only when it closes.
+    link.cut();
+    link.mend();
+    orders.inbox.send([orders.order("after", json!({}))]);
+    orders.backend.wait_for(1);
+}

@@ -164,6 +164,24 @@ fn a_message_that_cannot_be_admitted_is_broken_once_and_holds_nothing_up() {
 
 #[test]
 #[ignore = "needs RabbitMQ and Qpid Proton"]
+fn annotations_and_footers_may_nest_to_any_depth() {
+    const DEPTH: u32 = 30_000;
+    let lists: String = (0..DEPTH).rev().map(|inside| format!("d0{:08x}00000001", inside * 9 + 5)).collect();
+    // A map from the symbol `x-a` to a null inside all those lists.
+    let map = format!("d1{:08x}00000002a303782d61{lists}40", DEPTH * 9 + 10);
+    let orders = Orders::new("");
+    let daemon = Daemon::start(&orders);
+    for (place, section) in [("before", "005372"), ("after", "005378")] {
+        let mut message = orders.order(place, json!(place));
+        message[place] = json!(format!("{section}{map}"));
+        assert_eq!(status(&orders.ask(message)), "200");
+        assert_eq!(orders.backend.calls().last().unwrap().json(), place);
+    }
+    orders.assert_all_settled(&daemon);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
 fn an_id_repeated_with_the_same_body_runs_nothing_and_gets_the_same_result() {
     let orders = Orders::new("");
     orders.backend.script([json!({ "n": 1 }), json!({ "n": 2 })]);

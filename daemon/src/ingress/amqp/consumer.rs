@@ -5,12 +5,14 @@
 use std::time::Duration;
 
 use fe2o3_amqp::Receiver;
+use fe2o3_amqp::link::CreditMode;
 use fe2o3_amqp::link::delivery::DeliveryInfo;
-use fe2o3_amqp::link::{CreditMode, RecvError};
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::{AmqpError, Error, SenderSettleMode};
+use fe2o3_amqp::types::messaging::Body;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 
 use super::credit::Window;
@@ -38,7 +40,7 @@ impl Consumer {
             let mut connection = dialer.connect().await?;
             let mut session = connection.session().await?;
             let receiver = Receiver::builder()
-                .name(format!("raincheck-{:016x}", rand::random::<u64>()))
+                .name(amqp::unique_name())
                 .source(source.address.as_str())
                 .sender_settle_mode(SenderSettleMode::Unsettled)
                 .credit_mode(CreditMode::Manual)
@@ -65,7 +67,8 @@ impl Consumer {
                 received = self.receive() => match received {
                     Ok(messages) => in_hand.extend(messages.into_iter().map(|(delivery, read)| {
                         let handled = delivery::handle(&engine, engine.runtime.load_full(), &name, &line, read);
-                        handled.map(|settlement| (delivery, settlement))
+                        // Once the task had used up tokio's budget, every message that was ready would be polled in vain.
+                        unconstrained(handled).map(|settlement| (delivery, settlement))
                     })),
                     Err(cause) => {
                         listener.report(Listening::Down(cause));
@@ -82,19 +85,13 @@ impl Consumer {
     }
 
     /// All that have come, and at least one. It loses none if it is dropped.
-    async fn receive(&mut self) -> Result<Vec<(DeliveryInfo, Result<Read, String>)>, String> {
-        let (mut next, mut messages) = (Some(self.receiver.recv().await), Vec::new());
+    async fn receive(&mut self) -> Result<Vec<(DeliveryInfo, Read)>, String> {
+        let (mut next, mut messages) = (Some(self.receiver.recv::<Body<()>>().await), Vec::new());
         while let Some(received) = next {
-            messages.push(match received {
-                Ok(received) => {
-                    let (delivery, message): (_, amqp::Incoming) = received.into_parts();
-                    let read = amqp::read(message);
-                    self.window.note(read.message.body.len());
-                    (delivery, Ok(read))
-                }
-                Err(RecvError::MessageDecode(error)) => (error.info, Err(error.source.to_string())),
-                Err(error) => return Err(error.explain()),
-            });
+            let delivery = DeliveryInfo::from(received.map_err(|error| error.explain())?);
+            let bytes = self.connection.message(&delivery)?;
+            self.window.note(bytes.len());
+            messages.push((delivery, amqp::read(&bytes)));
             next = self.receiver.recv().now_or_never();
         }
         Ok(messages)
@@ -125,8 +122,9 @@ impl Consumer {
         while let Some((delivery, settlement)) = next {
             match settlement {
                 Settlement::Accept => accepted.push(delivery),
-                Settlement::Reject(cause) => {
-                    _ = self.receiver.reject(delivery, Error::new(AmqpError::DecodeError, cause, None)).await;
+                Settlement::Reject => {
+                    let error = Error::new(AmqpError::DecodeError, "it cannot be stored".to_owned(), None);
+                    _ = self.receiver.reject(delivery, error).await;
                 }
                 Settlement::Leave => all_settled = false,
             }

@@ -17,33 +17,19 @@ use crate::service::{self, Line, Problem, Taken, Untaken};
 
 pub enum Settlement {
     Accept,
-    /// Its bytes are not in the store, so the broker is to dead-letter it.
-    Reject(String),
+    /// The store refuses it, so the broker is to dead-letter it.
+    Reject,
     /// Unsettled, for the broker to give out again when the link closes.
     Leave,
 }
 
-/// `read` is the cause, for a message that could not be decoded at all.
-pub async fn handle(
-    engine: &Engine,
-    runtime: Arc<Runtime>,
-    name: &str,
-    line: &Line,
-    read: Result<Read, String>,
-) -> Settlement {
-    let (read, settlement) = match read {
-        Ok(read) => (read, Settlement::Accept),
-        Err(cause) => {
-            let defect = format!("the message is not valid AMQP, and was rejected to its broker: {cause}");
-            (Read { defect: Some(defect), ..Read::default() }, Settlement::Reject(cause))
-        }
-    };
+pub async fn handle(engine: &Engine, runtime: Arc<Runtime>, name: &str, line: &Line, read: Read) -> Settlement {
     match serve(engine, &runtime, name, line, read).await {
-        Ok(()) => settlement,
+        Ok(()) => Settlement::Accept,
         Err(Untaken::Left) => Settlement::Leave,
         Err(Untaken::Unstorable(cause)) => {
             tracing::error!("listener {name}: a message that the store refuses was rejected: {}", visible(&cause));
-            Settlement::Reject("it cannot be stored".into())
+            Settlement::Reject
         }
     }
 }
@@ -52,7 +38,7 @@ async fn serve(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, read
     let Read { mut message, is_text, defect } = read;
     let (plan, _) = runtime.services.get(name).ok_or(Untaken::Left)?;
     let service = plan.service.as_deref().ok_or(Untaken::Left)?;
-    let limit = service.max_body.unwrap_or(runtime.config.daemon.max_body).0;
+    let limit = runtime.config.max_body_of(Some(service));
     let too_long =
         || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
     let defect = defect.map(|defect| Problem::new(StatusCode::BAD_REQUEST, defect));

@@ -1,27 +1,43 @@
 //! Connecting to a broker, and putting what goes wrong into words.
 
+use std::fmt::Debug;
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use fe2o3_amqp::connection::{ConnectionHandle, ConnectionStopReason, OpenError};
+use fe2o3_amqp::link::delivery::DeliveryInfo;
 use fe2o3_amqp::link::{
     LinkStateError, ReceiverAttachError, RecvError, SendError, SenderAttachError, SessionStopReason,
 };
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::{Session, SessionHandle};
+use fe2o3_amqp::transport::Transport;
+use fe2o3_amqp::transport::protocol_header::ProtocolHeaderCodec;
 use fe2o3_amqp::types::definitions;
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio_util::io::StreamReader;
 
+use super::tap::{Tap, Tapped};
 use crate::config::Broker;
 use crate::net::tls::client_tls;
 
 /// A broker that has sent nothing for so long is taken to be gone. It is asked for a heartbeat twice as often.
 const SILENCE: Duration = Duration::from_secs(30);
-const LOST: &str = "the connection to the broker was lost";
+pub const LOST: &str = "the connection to the broker was lost";
+
+/// For a connection or a link.
+pub fn unique_name() -> String {
+    format!("raincheck-{:016x}", rand::random::<u64>())
+}
 
 pub struct Dialer {
     broker: Arc<Broker>,
@@ -36,28 +52,46 @@ impl Dialer {
 
     /// It has no time limit of its own.
     pub async fn connect(&self) -> Result<Connection, String> {
-        let url = &self.broker.url;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let port = url.port().unwrap_or(if self.tls.is_some() { 5671 } else { 5672 });
-        let unreachable = |cause: std::io::Error| format!("cannot connect to the broker: {cause}");
-        let stream = TcpStream::connect((host, port)).await.map_err(unreachable)?;
-        stream.set_nodelay(true).map_err(unreachable)?;
-        let socket = Socket(stream.as_fd().try_clone_to_owned().map_err(unreachable)?.into());
-        let builder = fe2o3_amqp::Connection::builder()
-            .container_id(format!("raincheck-{:016x}", rand::random::<u64>()))
-            .hostname(self.broker.hostname.as_deref().unwrap_or(host))
-            .scheme(url.scheme())
-            .domain(host)
-            .idle_time_out(SILENCE.as_millis() as u32)
-            .sasl_profile(self.credentials());
-        let opened = match &self.tls {
-            // Brokers expect TLS from the first byte, not after an AMQP header that asks for it.
+        self.dial().await.map_err(|error| error.explain())
+    }
+
+    fn host(&self) -> &str {
+        self.broker.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    async fn dial(&self) -> Result<Connection, OpenError> {
+        let port = self.broker.url.port().unwrap_or(if self.tls.is_some() { 5671 } else { 5672 });
+        let stream = TcpStream::connect((self.host(), port)).await?;
+        stream.set_nodelay(true)?;
+        let socket = Socket(stream.as_fd().try_clone_to_owned()?.into());
+        let (tap, messages) = Tap::new();
+        let handle = match &self.tls {
             Some(tls) => {
-                builder.rustls_connector(tls.clone()).alt_tls_establishment(true).open_with_stream(stream).await
+                let name = ServerName::try_from(self.host().to_owned()).map_err(io::Error::other)?;
+                self.open(tls.connect(name, stream).await?, tap).await?
             }
-            None => builder.open_with_stream(stream).await,
+            None => self.open(stream, tap).await?,
         };
-        Ok(Connection { handle: opened.map_err(|error| error.explain())?, _socket: socket })
+        Ok(Connection { handle, messages, _socket: socket })
+    }
+
+    /// TLS and SASL are steps of their own, because the tap has to sit above them.
+    async fn open<Io>(&self, stream: Io, tap: Tap) -> Result<ConnectionHandle<()>, OpenError>
+    where
+        Io: AsyncRead + AsyncWrite + Debug + Send + Unpin + 'static,
+    {
+        let mut builder = fe2o3_amqp::Connection::builder()
+            .container_id(unique_name())
+            .hostname(self.broker.hostname.as_deref().unwrap_or(self.host()))
+            .idle_time_out(SILENCE.as_millis() as u32);
+        let (reader, writer) = tokio::io::split(stream);
+        let writer = FramedWrite::new(writer, ProtocolHeaderCodec::new());
+        let reader = FramedRead::new(reader, ProtocolHeaderCodec::new());
+        let mut sasl = Transport::negotiate_sasl_header(writer, reader).await?;
+        builder.negotiate_sasl(&mut sasl, self.credentials()).await?;
+        let (writer, reader) = sasl.into_framed_codec();
+        let tapped = StreamReader::new(reader.map_decoder(|_| tap));
+        builder.open_with_stream(tokio::io::join(tapped, writer.into_inner())).await
     }
 
     fn credentials(&self) -> SaslProfile {
@@ -76,6 +110,7 @@ impl Dialer {
 
 pub struct Connection {
     handle: ConnectionHandle<()>,
+    messages: Tapped,
     _socket: Socket,
 }
 
@@ -95,6 +130,11 @@ impl Connection {
 
     pub async fn session(&mut self) -> Result<SessionHandle<()>, String> {
         Session::begin(&mut self.handle).await.map_err(|cause| format!("the broker gave no session: {cause}"))
+    }
+
+    /// The bytes of the message that the connection's one receiver has just been given, empty.
+    pub fn message(&mut self, delivery: &DeliveryInfo) -> Result<Bytes, String> {
+        self.messages.take(delivery.delivery_id()).ok_or_else(|| "the broker sent a message out of turn".into())
     }
 
     pub async fn close(mut self) {

@@ -2,8 +2,14 @@
 
 mod connection;
 mod id;
-mod message;
+mod incoming;
+mod outgoing;
+mod tap;
 mod value;
 
-pub use connection::{Connection, Dialer, Explain};
-pub use message::{Incoming, Outgoing, Read, read, write};
+#[cfg(test)]
+mod tests;
+
+pub use connection::{Connection, Dialer, Explain, LOST, unique_name};
+pub use incoming::{Read, read};
+pub use outgoing::{Outgoing, write};

@@ -1,86 +1,155 @@
 //! AMQP's typed values as JSON and as text.
+//!
+//! The library decodes only values that hold no others. Lists, maps and arrays are walked here, within limits.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fe2o3_amqp::types::primitives::Value;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, utf8_percent_encode};
-use serde::de::{Deserialize, Deserializer, Visitor};
-use serde_json::{Value as Json, json};
+use serde_json::{Map, Value as Json, json};
+
+use crate::model::MAX_VALUES;
 
 const MAX_DEPTH: usize = 64;
+pub const MALFORMED: &str = "is not valid AMQP";
 
-/// A value that is yet to be decoded. The library's own `LazyValue` fails on a message of more than one frame.
-pub struct Encoded(pub Vec<u8>);
+/// A value that is yet to be decoded (AMQP 1.0, part 1, section 1.2).
+#[derive(Clone, Copy)]
+pub struct Encoded<'a> {
+    /// Its high half says how the length is given.
+    code: u8,
+    length: &'a [u8],
+    pub content: &'a [u8],
+}
 
-impl<'de> Deserialize<'de> for Encoded {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Whole;
+impl<'a> Encoded<'a> {
+    /// Takes the first value off `bytes`, without its descriptors.
+    pub fn next(bytes: &mut &'a [u8]) -> Option<Self> {
+        Self::of_kind(format_code(bytes)?, bytes)
+    }
 
-        impl Visitor<'_> for Whole {
-            type Value = Encoded;
+    /// Takes off the descriptor that `bytes` start with.
+    pub fn descriptor(bytes: &mut &'a [u8]) -> Option<Self> {
+        let [0, code] = *bytes.split_off(..2)? else { return None };
+        Self::of_kind(code, bytes)
+    }
 
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("an AMQP value")
-            }
+    fn of_kind(code: u8, bytes: &mut &'a [u8]) -> Option<Self> {
+        let (length, size) = match usize::from(code >> 4) {
+            0..=3 => return None,
+            kind @ 4..=9 => (&[][..], [0, 1, 2, 4, 8, 16][kind - 4]),
+            _ => number(code, bytes)?,
+        };
+        Some(Self { code, length, content: bytes.split_off(..size)? })
+    }
 
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Encoded, E> {
-                Ok(Encoded(bytes.to_vec()))
-            }
+    pub fn is_null(self) -> bool {
+        self.code == 0x40
+    }
+
+    pub fn is_string(self) -> bool {
+        matches!(self.code, 0xa1 | 0xb1)
+    }
+
+    pub fn is_binary(self) -> bool {
+        matches!(self.code, 0xa0 | 0xb0)
+    }
+
+    fn is_map(self) -> bool {
+        matches!(self.code, 0xc1 | 0xd1)
+    }
+
+    fn holds_others(self) -> bool {
+        self.code >= 0xc0 || self.code == 0x45
+    }
+
+    /// Those of a list or an array, or a map's keys and values in turn.
+    fn elements(self) -> Option<impl Iterator<Item = Result<Self, String>>> {
+        let mut inside = self.content;
+        let count = if self.code == 0x45 { 0 } else { number(self.code, &mut inside)?.1 };
+        // An array has one format code for all its elements, which may then take no bytes at all.
+        let shared = if self.code >= 0xe0 && count > 0 { Some(format_code(&mut inside)?) } else { None };
+        let mut next = move || Self::of_kind(shared.or_else(|| format_code(&mut inside))?, &mut inside);
+        Some((0..count).map(move |_| next().ok_or_else(|| MALFORMED.into())))
+    }
+
+    /// A map's keys, as text, and its values.
+    pub fn entries(self) -> Result<impl Iterator<Item = Result<(String, Self), String>>, String> {
+        let mut halves = Some(self).filter(|map| map.is_map()).and_then(Self::elements).ok_or(MALFORMED)?;
+        Ok(std::iter::from_fn(move || {
+            Some(halves.next()?.and_then(|key| Ok((key.to_text()?, halves.next().ok_or(MALFORMED)??))))
+        }))
+    }
+
+    pub fn to_text(self) -> Result<String, String> {
+        Ok(match self.simple()? {
+            Json::String(text) => text,
+            other => other.to_string(),
+        })
+    }
+
+    fn simple(self) -> Result<Json, String> {
+        if self.holds_others() {
+            return Err("has a list or a map as a key or a property".into());
         }
-
-        // Asked by this name, the library gives the next value's bytes.
-        deserializer.deserialize_newtype_struct("__LAZY_VALUE", Whole)
+        if self.is_string() {
+            return Ok(str::from_utf8(self.content).or(Err(MALFORMED))?.into());
+        }
+        let encoded = [&[self.code], self.length, self.content].concat();
+        Ok(simple_json(serde_amqp::from_slice(&encoded).or(Err(MALFORMED))?))
     }
 }
 
-/// The library recurses with no limit, so a value's nesting is measured before it is decoded.
-pub fn decode(encoded: &[u8]) -> Result<Value, String> {
-    let mut rest = encoded;
-    constructor(&mut rest, MAX_DEPTH)
-        .and_then(|code| skip(code, &mut rest, MAX_DEPTH))
-        .ok_or_else(|| format!("the body is malformed, or nested over {MAX_DEPTH} deep"))?;
-    serde_amqp::from_slice(encoded).map_err(|cause| format!("the body is malformed: {cause}"))
+/// Passes over any descriptors.
+fn format_code(bytes: &mut &[u8]) -> Option<u8> {
+    while bytes.first() == Some(&0) {
+        Encoded::descriptor(bytes)?;
+    }
+    bytes.split_off_first().copied()
 }
 
-/// Gives a value's format code, having passed over any descriptors. Each of those counts as a level.
-fn constructor(bytes: &mut &[u8], depth: usize) -> Option<u8> {
-    match *bytes.split_off_first()? {
-        0 => {
-            let depth = depth.checked_sub(1)?;
-            skip(constructor(bytes, depth)?, bytes, depth)?;
-            constructor(bytes, depth)
+/// A length or a count, as it was written and as a number.
+fn number<'a>(code: u8, bytes: &mut &'a [u8]) -> Option<(&'a [u8], usize)> {
+    let digits = bytes.split_off(..if (code >> 4).is_multiple_of(2) { 1 } else { 4 })?;
+    Some((digits, digits.iter().fold(0, |number, digit| number << 8 | usize::from(*digit))))
+}
+
+/// Turns the values of one message into JSON, and counts them.
+#[derive(Default)]
+pub struct Converter {
+    values: usize,
+}
+
+impl Converter {
+    pub fn json(&mut self, value: Encoded<'_>) -> Result<Json, String> {
+        self.at_depth(value, 0)
+    }
+
+    fn at_depth(&mut self, value: Encoded<'_>, depth: usize) -> Result<Json, String> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(format!("has over {MAX_VALUES} values"));
         }
-        code => Some(code),
+        if !value.holds_others() {
+            return value.simple();
+        }
+        if depth == MAX_DEPTH {
+            return Err(format!("is nested over {MAX_DEPTH} deep"));
+        }
+        if !value.is_map() {
+            return value.elements().ok_or(MALFORMED)?.map(|element| self.at_depth(element?, depth + 1)).collect();
+        }
+        let mut fields = Map::new();
+        for entry in value.entries()? {
+            let (name, value) = entry?;
+            fields.insert(name, self.at_depth(value, depth + 1)?);
+        }
+        Ok(fields.into())
     }
 }
 
-/// The high half of a format code says how the value's length is given (AMQP 1.0, part 1, section 1.2).
-fn skip(code: u8, bytes: &mut &[u8], depth: usize) -> Option<()> {
-    let kind = code >> 4;
-    let number = |bytes: &mut &[u8]| {
-        let digits = bytes.split_off(..if kind.is_multiple_of(2) { 1 } else { 4 })?;
-        Some(digits.iter().fold(0, |number, digit| number << 8 | usize::from(*digit)))
-    };
-    let length = match kind {
-        0..=3 => return None,
-        4..=9 => [0, 1, 2, 4, 8, 16][usize::from(kind - 4)],
-        _ => number(bytes)?,
-    };
-    let inside = &mut bytes.split_off(..length)?;
-    if kind >= 0xc {
-        let (count, depth) = (number(inside)?, depth.checked_sub(1)?);
-        // An array has one constructor for all its elements, which may then take no bytes at all.
-        let shared = if kind >= 0xe && count > 0 { Some(constructor(inside, depth)?) } else { None };
-        for _ in 0..count.min(length) {
-            skip(shared.or_else(|| constructor(inside, depth))?, inside, depth)?;
-        }
-    }
-    Some(())
-}
-
-pub fn to_json(value: Value) -> Json {
+fn simple_json(value: Value) -> Json {
     match value {
-        Value::Null => Json::Null,
-        Value::Described(described) => to_json(described.value),
+        Value::Null | Value::Described(_) | Value::List(_) | Value::Array(_) | Value::Map(_) => Json::Null,
         Value::Bool(value) => value.into(),
         Value::Ubyte(number) => number.into(),
         Value::Ushort(number) => number.into(),
@@ -101,16 +170,6 @@ pub fn to_json(value: Value) -> Json {
         Value::Uuid(uuid) => uuid_text(uuid.as_ref()).into(),
         Value::String(text) => text.into(),
         Value::Symbol(text) => text.0.into(),
-        Value::List(values) => values.into_iter().map(to_json).collect(),
-        Value::Array(values) => values.0.into_iter().map(to_json).collect(),
-        Value::Map(entries) => entries.into_iter().map(|(key, value)| (to_text(key), to_json(value))).collect(),
-    }
-}
-
-pub fn to_text(value: Value) -> String {
-    match to_json(value) {
-        Json::String(text) => text,
-        other => other.to_string(),
     }
 }
 
@@ -122,41 +181,4 @@ pub fn uuid_text(bytes: &[u8; 16]) -> String {
 pub fn escaped(text: &str) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     utf8_percent_encode(text, ESCAPED)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn decoded(bytes: &[u8]) -> Result<Json, String> {
-        decode(bytes).map(to_json)
-    }
-
-    fn nested_lists(depth: u32) -> Vec<u8> {
-        let head = |inside: u32| [[0xd0].as_slice(), &(inside * 9 + 5).to_be_bytes(), &1u32.to_be_bytes()].concat();
-        (0..depth).rev().flat_map(head).chain([0x40]).collect()
-    }
-
-    #[test]
-    fn nesting_past_the_limit_is_refused_without_being_decoded() {
-        assert!(decoded(&nested_lists(64)).is_ok());
-        for depth in [65, 200_000] {
-            assert!(decoded(&nested_lists(depth)).unwrap_err().contains("nested"));
-        }
-    }
-
-    #[test]
-    fn a_value_is_taken_whole_from_one_frame_or_from_several() {
-        let bytes = nested_lists(3);
-        assert_eq!(serde_amqp::from_slice::<Encoded>(&bytes).unwrap().0, bytes);
-        assert_eq!(serde_amqp::from_reader::<Encoded>(&bytes[..]).unwrap().0, bytes);
-    }
-
-    #[test]
-    fn a_map_is_json() {
-        let list = Value::List(vec![Value::Null, Value::Array(vec![Value::Int(1), Value::Int(300)].into())]);
-        let entries = [(Value::from("a"), list), (Value::Long(7), Value::Timestamp(1000.into()))];
-        let bytes = serde_amqp::to_vec(&Value::Map(entries.into_iter().collect())).unwrap();
-        assert_eq!(decoded(&bytes), Ok(json!({ "a": [null, [1, 300]], "7": "1970-01-01T00:00:01Z" })));
-    }
 }
