@@ -8,8 +8,8 @@ use raincheck_common::Time;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Step;
-use crate::model::Name;
+use super::{CONNECT_QUEUE, Config, SERVICE_QUEUE, Step};
+use crate::model::{Name, TargetKind};
 
 pub const SERVICE_AGENT: &str = "process-service-queue";
 pub const CONNECT_AGENT: &str = "process-connect-queue";
@@ -20,6 +20,7 @@ pub struct Agent {
     /// The queues that it drains.
     pub queues: Vec<Name>,
     /// Run as an item at each scheduled time.
+    #[serde(deserialize_with = "super::values::each_in_its_place")]
     pub steps: Vec<Step>,
     /// The package whose worker and batch pool its steps use.
     pub package: Option<Name>,
@@ -45,6 +46,23 @@ impl Agent {
         let whole_second =
             chrono::Timelike::with_nanosecond(&after.fixed_offset(), 0)?.with_timezone(&after.timezone());
         Some(self.schedule.as_ref()?.0.find_next_occurrence(&whole_second, false).ok()?.to_utc())
+    }
+}
+
+/// They take every queue that no other agent names: the connect agent those that only calls are routed to.
+pub(super) fn add_standard_agents(config: &mut Config) {
+    for queue in config.queues.keys() {
+        if config.agents.values().any(|agent| agent.queues.contains(queue)) {
+            continue;
+        }
+        let mut users = config.plans.values().filter(|plan| plan.queues().any(|name| name == queue)).peekable();
+        let only_calls = users.peek().is_some() && users.all(|plan| plan.target.kind() == TargetKind::Connector);
+        let for_calls = &**queue == CONNECT_QUEUE || (only_calls && &**queue != SERVICE_QUEUE);
+        let agent = config.agents.entry(if for_calls { CONNECT_AGENT } else { SERVICE_AGENT }.into()).or_default();
+        agent.queues.push(queue.clone());
+    }
+    for name in [SERVICE_AGENT, CONNECT_AGENT] {
+        config.agents.entry(name.into()).or_default();
     }
 }
 

@@ -45,7 +45,8 @@ pub struct Connector {
     pub success_status: Vec<u16>,
     pub sign: Option<Signature>,
     /// Such as `50/s`, for the whole cluster.
-    #[schemars(with = "Option<String>")]
+    #[serde(default, deserialize_with = "super::values::rate")]
+    #[schemars(with = "Option<String>", !default)]
     pub rate: Option<Rate>,
     pub breaker: Option<Breaker>,
 }

@@ -80,15 +80,15 @@ impl Daemon {
 
 /// A host and a port to listen on.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 #[schemars(with = "String")]
 pub struct Address(pub SocketAddr);
 
-impl TryFrom<String> for Address {
+impl TryFrom<toml::Value> for Address {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let first = value.as_str().and_then(|text| text.to_socket_addrs().ok()?.next());
         first.map(Self).ok_or_else(|| "this is not an address such as \"127.0.0.1:8080\"".into())
     }
 }

@@ -7,8 +7,8 @@ mod agent;
 mod auth;
 mod broker;
 mod check;
-mod check_access;
 mod connector;
+mod content;
 mod daemon;
 mod error;
 mod package;
@@ -32,6 +32,7 @@ pub use agent::*;
 pub use auth::*;
 pub use broker::{Broker, Listener, MessageFormat, reply_connector};
 pub use connector::*;
+pub use content::{Body, Content, HeaderTemplate};
 pub use daemon::*;
 pub use error::ConfigError;
 pub use package::*;
@@ -112,7 +113,13 @@ pub fn parse(text: &str, path: &Path, secrets: Secrets) -> Result<Config, Config
     let mut config = parsed.map_err(|error| ConfigError::syntax(path, text, &error))?;
     config.folder = folder;
     config.hash = shared_hash(text);
-    check::complete(&mut config).map_err(|mistakes| ConfigError::mistakes(path, text, mistakes))?;
+    add_implied_queues(&mut config);
+    config.routes = check::check(&config).map_err(|mistakes| ConfigError::mistakes(path, text, mistakes))?;
+    // Each of these needs the ones before it.
+    broker::complete_connectors(&mut config);
+    config.soap_endpoints = soap::endpoints(&config);
+    config.plans = Plan::all(&config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
+    add_standard_agents(&mut config);
     Ok(config)
 }
 

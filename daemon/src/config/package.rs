@@ -113,7 +113,7 @@ impl TryFrom<i64> for Limit {
 pub struct Wait(Option<std::time::Duration>);
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a duration such as \"10s\", or -1 for no limit")]
+#[serde(untagged, expecting = "this must be a duration such as \"10s\", or -1 for no limit")]
 enum WrittenWait {
     Number(i64),
     Text(String),
@@ -125,8 +125,9 @@ impl TryFrom<WrittenWait> for Wait {
     fn try_from(written: WrittenWait) -> Result<Self, String> {
         match written {
             WrittenWait::Number(-1) => Ok(Self(None)),
-            WrittenWait::Number(number) => Ok(Self(Some(Span::try_from(number.to_string())?.0))),
-            WrittenWait::Text(text) => Ok(Self(Some(Span::try_from(text)?.0))),
+            WrittenWait::Number(0) => Ok(Self(Some(std::time::Duration::ZERO))),
+            WrittenWait::Number(number) => Ok(Self(Some(Span::try_from(toml::Value::from(number))?.0))),
+            WrittenWait::Text(text) => Ok(Self(Some(Span::try_from(toml::Value::from(text))?.0))),
         }
     }
 }

@@ -7,7 +7,7 @@ use raincheck_common::rate::Rate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Span;
+use super::{Config, Span, values};
 use crate::expr::Expr;
 use crate::model::Name;
 
@@ -83,7 +83,7 @@ pub enum Keep {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected true, false or a duration such as \"24h\"")]
+#[serde(untagged, expecting = "this must be true, false or a duration such as \"24h\"")]
 enum WrittenKeep {
     Flag(bool),
     Text(String),
@@ -96,8 +96,16 @@ impl TryFrom<WrittenKeep> for Keep {
         Ok(match written {
             WrittenKeep::Flag(true) => Self::Always,
             WrittenKeep::Flag(false) => Self::Never,
-            WrittenKeep::Text(text) => Self::For(Span::try_from(text)?.0),
+            WrittenKeep::Text(text) => Self::For(Span::try_from(toml::Value::from(text))?.0),
         })
+    }
+}
+
+/// The two standard queues, and those that processors name.
+pub(super) fn add_implied_queues(config: &mut Config) {
+    let routed = config.processors.values().flat_map(|processor| &processor.queues).map(|route| route.name.clone());
+    for name in routed.chain([SERVICE_QUEUE.into(), CONNECT_QUEUE.into()]) {
+        config.queues.entry(name).or_default();
     }
 }
 
@@ -107,6 +115,7 @@ pub struct Queue {
     /// Attempts at once, on each node.
     pub concurrency: NonZeroU32,
     /// Attempts started, such as `50/s`, for the whole cluster.
+    #[serde(deserialize_with = "values::rate")]
     #[schemars(with = "Option<String>")]
     pub rate: Option<Rate>,
     /// With this many scheduled and running, a request that would be queued gets 503.

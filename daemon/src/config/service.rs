@@ -19,6 +19,7 @@ pub struct Service {
     pub rest: Option<RestRoute>,
     pub soap: Option<SoapOperation>,
     pub amqp: Option<Listener>,
+    #[serde(deserialize_with = "super::values::each_in_its_place")]
     pub steps: Vec<Step>,
     #[serde(default)]
     pub mode: Mode,
@@ -44,7 +45,7 @@ pub struct Service {
     #[serde(default)]
     pub end_session: bool,
     /// Replies in place of the usual ones; the first that matches is used.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::values::each_in_its_place")]
     pub response: Vec<Response>,
 }
 

@@ -8,13 +8,10 @@ use http::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::check::Checker;
-use super::{Action, Body, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
+use super::{Action, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
 use crate::expr::{Escape, ExprError, Scope, Template};
-use crate::model::soap::{
-    Fault, FaultCode, Field, Fields, Occurs, QUEUE_ITEM_ID, Source, Version, is_envelope, is_name, status,
-};
-use crate::model::{Message, Name, Request, xml};
+use crate::model::soap::{Fault, FaultCode, Field, Fields, Occurs, Source, Version, status};
+use crate::model::{Name, Request, xml};
 
 /// The operation of a service that takes what no other names.
 pub const ANY_OPERATION: &str = "*";
@@ -35,6 +32,10 @@ pub struct SoapOperation {
 }
 
 impl SoapOperation {
+    pub fn is_untyped(&self) -> bool {
+        self.input.is_none() && self.output.is_none()
+    }
+
     pub fn path_in(&self, package: &str) -> String {
         self.path.clone().unwrap_or_else(|| format!("/soap/{package}"))
     }
@@ -55,7 +56,9 @@ impl Service {
         }
         let data = soap.input.as_ref().map(|input| envelope.typed(input)).transpose().map_err(|bad| bad.to_string())?;
         request.operation = Some(operation.to_owned());
-        data.into_iter().for_each(|data| request.message.set_data(data));
+        if let Some(data) = data {
+            request.message.set_data(data);
+        }
         Ok(())
     }
 
@@ -65,7 +68,7 @@ impl Service {
 
     /// Whether it fronts a SOAP backend, whose envelopes it neither checks nor makes.
     pub fn passes_soap_through(&self) -> bool {
-        self.soap.as_ref().is_some_and(|soap| soap.input.is_none() && soap.output.is_none()) && self.forwards()
+        self.soap.as_ref().is_some_and(SoapOperation::is_untyped) && self.forwards()
     }
 
     /// What the response element holds: the output, a receipt, or either.
@@ -127,7 +130,7 @@ pub(super) fn endpoints(config: &Config) -> BTreeMap<String, SoapEndpoint> {
 
 /// The action of a SOAP 1.1 call, or a table that says more.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "expected an action, or { action, version = \"1.2\", header }")]
+#[serde(untagged, deny_unknown_fields, expecting = "this must be an action, or { action, version = \"1.2\", header }")]
 pub(super) enum SoapCall {
     Action(String),
     Table {
@@ -188,92 +191,5 @@ pub struct FaultRow {
 impl FaultRow {
     pub fn render(&self, scope: &Scope<'_>) -> Result<Fault, ExprError> {
         Ok(Fault::new(self.code.clone(), self.reason.render("reason", Escape::Text, scope)?))
-    }
-}
-
-impl Checker<'_> {
-    pub(super) fn soap_package(&mut self, name: &Name, package: &Package) {
-        let is_uri = |text: &String| url::Url::parse(text).is_ok() && !text.contains(|c: char| c <= ' ');
-        self.require(package.namespace.as_ref().is_none_or(is_uri), "namespace", "it must be a URI, such as urn:loans");
-        let served = self.config.services.values().any(|service| service.package == *name && service.soap.is_some());
-        self.require(package.wsdl.is_none() || served, "wsdl", "the package has no SOAP service to serve it at");
-    }
-
-    pub(super) fn soap_service(&mut self, name: &Name, service: &Service) {
-        let Some(soap) = &service.soap else {
-            if let Some(at) = service.response.iter().position(|row| row.fault.is_some()) {
-                self.wrong(&format!("response.{at}.fault"), "only a SOAP service answers with a fault");
-            }
-            return;
-        };
-        let (key, operation) = ("soap.operation", &*soap.operation);
-        if operation == ANY_OPERATION {
-            let untyped = soap.input.is_none() && soap.output.is_none();
-            self.require(untyped, key, "`*` takes any operation, so it has no `input` or `output`");
-        } else {
-            self.require(is_name(operation), key, "it must be an XML element's local name, or `*`");
-        }
-        let taken = [status::OPERATION, &format!("{}Response", status::OPERATION), QUEUE_ITEM_ID].contains(&operation);
-        self.require(!taken, key, "every endpoint has an element of this name already");
-        let response = service.soap_response();
-        let receipts = response.0.iter().filter(|field| field.name == QUEUE_ITEM_ID).count();
-        self.require(receipts < 2, "soap.output", "`QueueItemID` is added for you");
-        self.soap_path(name, service, soap);
-        self.reads_declared_fields(service, soap);
-        for (at, row) in service.response.iter().enumerate() {
-            let Some(Body::Template(body, escape)) = &row.content.body else { continue };
-            let sample = Message::typed("text/xml", body.with_holes_as("x"));
-            let in_envelope = Version::V11.message(&body.with_holes_as("x"));
-            let usable =
-                *escape == Escape::Json || (*escape == Escape::Xml && [sample, in_envelope].iter().any(is_envelope));
-            self.require(
-                usable,
-                &format!("response.{at}.body"),
-                "it must be XML: an envelope, or what goes in its Body",
-            );
-        }
-    }
-
-    fn soap_path(&mut self, name: &Name, service: &Service, soap: &SoapOperation) {
-        let path = soap.path_in(&service.package);
-        let plain = path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#{}\"<>".contains(&byte));
-        let usable = plain && path.starts_with('/') && !crate::model::has_dot_segment(&path);
-        self.require(usable, "soap.path", "write a fixed path, such as \"/services/Loans\"");
-        self.require(!path.starts_with("/_"), "soap.path", "paths that start with /_ are the daemon's");
-        for (other_name, other) in &self.config.services {
-            if other.rest.as_ref().is_some_and(|route| route.path == path) {
-                self.wrong("soap", format!("{path} is the route of the service `{other_name}`"));
-            }
-            let Some(theirs) = other.soap.as_ref().filter(|_| other_name < name) else { continue };
-            let same_path = theirs.path_in(&other.package) == path;
-            let answers =
-                |a: &SoapOperation, b: &SoapOperation| a.operation.strip_suffix("Response") == Some(&b.operation);
-            if same_path && other.package != service.package {
-                self.wrong("soap", format!("{path} belongs to the package `{}`", other.package));
-            } else if same_path
-                && (theirs.operation == soap.operation || answers(soap, theirs) || answers(theirs, soap))
-            {
-                self.wrong("soap.operation", format!("it clashes with the operation of the service `{other_name}`"));
-            }
-        }
-    }
-
-    /// A misspelt field would otherwise make a condition false for ever, or fail every request.
-    fn reads_declared_fields(&mut self, service: &Service, soap: &SoapOperation) {
-        let Some(input) = &soap.input else { return };
-        let declared = || input.0.iter().map(|field| field.name.as_str());
-        let settings = [
-            ("async_when", &service.async_when),
-            ("queue_when", &service.queue_when),
-            ("reject_when", &service.reject_when),
-            ("order_by", &service.order_by),
-            ("idempotency_key", &service.idempotency_key),
-        ];
-        for (key, expr) in settings {
-            let read = expr.iter().flat_map(|expr| expr.names_under("request", "data"));
-            for field in read.filter(|field| !declared().any(|known| known == *field)) {
-                self.wrong(key, format!("`input` has no field `{field}`{}", crate::expr::suggest(field, declared())));
-            }
-        }
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method};
+use http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::soap::SoapCall;
-use super::{CallMode, FixedHeader, Headers, Source, Span};
-use crate::expr::{Escape, Expr, ExprError, Scope, Template};
-use crate::model::{Digest, Message, Name, digest};
+use super::{CallMode, Content, HeaderTemplate, Headers, Span};
+use crate::expr::{Expr, Template};
+use crate::model::{Digest, Name, digest};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenStep")]
@@ -96,146 +95,73 @@ struct WrittenStep {
     order_by: Option<Expr>,
 }
 
+/// Each kind's key, and the keys that may go with it beside `when` and `save`.
+const KINDS: [(&str, &[&str]); 5] = [
+    ("forward", &["path", "headers"]),
+    ("call", &["method", "path", "headers", "json", "body", "soap", "mode", "delay", "order_by"]),
+    ("worker", &[]),
+    ("set", &[]),
+    ("item", &[]),
+];
+
 impl TryFrom<WrittenStep> for Step {
     type Error = String;
 
     fn try_from(step: WrittenStep) -> Result<Self, String> {
-        let mut given: serde_json::Map<_, _> =
-            serde_json::to_value(&step).and_then(serde_json::from_value).map_err(|cause| cause.to_string())?;
-        given.retain(|_, value| !value.is_null());
-        given.sort_keys();
-        let (headers, path) = (step.headers.unwrap_or_default(), step.path);
-        let (kind, subject, options, action): (_, String, &[&str], _) =
-            match (step.forward, step.call, step.worker, step.set, step.item) {
-                (Some(connector), None, None, None, None) => (
-                    "forward",
-                    connector.to_string(),
-                    &["path", "headers", "save"],
-                    Action::Forward { connector, path, headers },
-                ),
-                (None, Some(connector), None, None, None) => {
-                    let method = step.method.as_deref().unwrap_or("POST").to_ascii_uppercase();
-                    let method = method.parse().map_err(|_| format!("`{method}` is not an HTTP method"))?;
-                    let content = match step.soap {
-                        Some(_) if step.json.is_some() => return Err("a SOAP call takes `body`, not `json`".into()),
-                        Some(soap) => soap.content(headers, step.body)?,
-                        None => Content::new(headers, step.json, step.body)?,
-                    };
-                    let (mode, delay, order_by) = (step.mode, step.delay, step.order_by);
-                    let options =
-                        &["method", "path", "headers", "json", "body", "soap", "mode", "delay", "order_by", "save"];
-                    let call = Call { connector, method, path, content, mode, delay, order_by };
-                    ("call", call.connector.to_string(), options, Action::Call(Box::new(call)))
-                }
-                (None, None, Some(activity), None, None) => {
-                    ("worker", activity.clone(), &["save"], Action::Worker { activity })
-                }
-                (None, None, None, Some(values), None) => {
-                    ("set", values.keys().cloned().collect::<Vec<_>>().join(", "), &["save"], Action::Set(values))
-                }
-                (None, None, None, None, Some(id)) => ("item", id.source().to_owned(), &["save"], Action::Item(id)),
-                _ => return Err("a step has exactly one of `forward`, `call`, `worker`, `set` and `item`".into()),
-            };
-        if let Some(key) = given.keys().find(|key| *key != kind && *key != "when" && !options.contains(&key.as_str())) {
+        let given = step.given().map_err(|cause| cause.to_string())?;
+        let mut kinds = KINDS.iter().filter(|(kind, _)| given.contains_key(*kind));
+        let (Some((kind, options)), None) = (kinds.next(), kinds.next()) else { return Err(not_one_kind()) };
+        let is_taken = |key: &str| [kind, "when", "save"].contains(&key) || options.contains(&key);
+        if let Some(key) = given.keys().find(|key| !is_taken(key)) {
             return Err(format!("a `{kind}` step does not take `{key}`"));
         }
         let fingerprint = digest([serde_json::Value::Object(given).to_string().as_bytes()]);
-        Ok(Self { action, when: step.when, save: step.save, label: format!("{kind} {subject}").into(), fingerprint })
+        let (when, save) = (step.when.clone(), step.save.clone());
+        let (subject, action) = step.action()?;
+        Ok(Self { action, when, save, label: format!("{kind} {subject}").into(), fingerprint })
     }
 }
 
-/// A header's value: a template, or where to find a secret.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Source", into = "Source")]
-#[schemars(with = "Source")]
-pub enum HeaderTemplate {
-    Template(Template),
-    Secret(Source, FixedHeader),
+fn not_one_kind() -> String {
+    format!("a step has exactly one of `{}`", KINDS.map(|(kind, _)| kind).join("`, `"))
 }
 
-impl TryFrom<Source> for HeaderTemplate {
-    type Error = String;
-
-    fn try_from(source: Source) -> Result<Self, String> {
-        match source {
-            Source::Text(text) => text.try_into().map(Self::Template),
-            _ => Ok(Self::Secret(source.clone(), source.try_into()?)),
-        }
+impl WrittenStep {
+    /// The keys that were written, sorted.
+    fn given(&self) -> serde_json::Result<serde_json::Map<String, serde_json::Value>> {
+        let mut given: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(self)?)?;
+        given.retain(|_, value| !value.is_null());
+        given.sort_keys();
+        Ok(given)
     }
-}
 
-impl From<HeaderTemplate> for Source {
-    fn from(header: HeaderTemplate) -> Self {
-        match header {
-            HeaderTemplate::Template(template) => Self::Text(template.into()),
-            HeaderTemplate::Secret(source, _) => source,
-        }
+    /// With what follows the kind in its label.
+    fn action(mut self) -> Result<(String, Action), String> {
+        Ok(if let Some(connector) = self.forward {
+            let (path, headers) = (self.path, self.headers.unwrap_or_default());
+            (connector.to_string(), Action::Forward { connector, path, headers })
+        } else if let Some(connector) = self.call.take() {
+            (connector.to_string(), Action::Call(Box::new(self.call_to(connector)?)))
+        } else if let Some(activity) = self.worker {
+            (activity.clone(), Action::Worker { activity })
+        } else if let Some(values) = self.set {
+            (values.keys().cloned().collect::<Vec<_>>().join(", "), Action::Set(values))
+        } else if let Some(id) = self.item {
+            (id.source().to_owned(), Action::Item(id))
+        } else {
+            return Err(not_one_kind());
+        })
     }
-}
 
-impl Headers<HeaderTemplate> {
-    /// Sets each in `headers`, in place of any of the same name.
-    pub fn render_into(&self, headers: &mut HeaderMap, scope: &Scope<'_>) -> Result<(), ExprError> {
-        for (name, value) in &self.0 {
-            let value = match value {
-                HeaderTemplate::Secret(_, fixed) => fixed.0.clone(),
-                HeaderTemplate::Template(template) => {
-                    HeaderValue::from_bytes(template.render("header", Escape::Header, scope)?.as_bytes())
-                        .map_err(|cause| ExprError::new("header", template.source(), cause))?
-                }
-            };
-            headers.insert(name, value);
-        }
-        Ok(())
-    }
-}
-
-/// The headers and body of a call or of a response row.
-#[derive(Clone, Debug)]
-pub struct Content {
-    pub headers: Headers<HeaderTemplate>,
-    pub body: Option<Body>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Body {
-    Json(Expr),
-    Template(Template, Escape),
-}
-
-impl Content {
-    pub(super) fn new(
-        headers: Headers<HeaderTemplate>,
-        json: Option<Expr>,
-        body: Option<Template>,
-    ) -> Result<Self, String> {
-        let declared = headers.0.iter().find_map(|(name, value)| match value {
-            HeaderTemplate::Template(value) if name == CONTENT_TYPE && value.expressions().next().is_none() => {
-                Some(Escape::for_content_type(value.source()))
-            }
-            _ => None,
-        });
-        let body = match (json, body) {
-            (Some(_), Some(_)) => return Err("give `json` or `body`, not both".into()),
-            (Some(json), None) => Some(Body::Json(json)),
-            (None, Some(body)) => {
-                let escape = declared.unwrap_or_else(|| body.looks_like());
-                Some(Body::Template(body, escape))
-            }
-            (None, None) => None,
+    fn call_to(self, connector: Name) -> Result<Call, String> {
+        let Self { method, path, headers, json, body, soap, mode, delay, order_by, .. } = self;
+        let method = method.as_deref().unwrap_or("POST").to_ascii_uppercase();
+        let method = method.parse().map_err(|_| format!("`{method}` is not an HTTP method"))?;
+        let content = match soap {
+            Some(_) if json.is_some() => return Err("a SOAP call takes `body`, not `json`".into()),
+            Some(soap) => soap.content(headers.unwrap_or_default(), body)?,
+            None => Content::new(headers.unwrap_or_default(), json, body)?,
         };
-        Ok(Self { headers, body })
-    }
-
-    pub fn render(&self, scope: &Scope<'_>) -> Result<Message, ExprError> {
-        let mut message = match &self.body {
-            None => Message::default(),
-            Some(Body::Json(json)) => Message::json(&json.value("json", scope)?),
-            Some(Body::Template(body, escape)) => {
-                Message::typed(escape.content_type(), body.render("body", *escape, scope)?)
-            }
-        };
-        self.headers.render_into(&mut message.headers, scope)?;
-        Ok(message)
+        Ok(Call { connector, method, path, content, mode, delay, order_by })
     }
 }

@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::*;
 
 const FRONT: &str = r#"
@@ -19,19 +21,33 @@ fn read(text: &str) -> Result<Config, ConfigError> {
 fn each_mistake_has_its_line_and_its_mend() {
     for (from, to, expected) in [
         ("steps =", "queue_wen = 'true'\nsteps =", ":9: unknown key `queue_wen`; did you mean `queue_when`?"),
-        ("steps =", "mode = 'asynch'\nsteps =", ":9: unknown value `asynch`; did you mean `async`?"),
+        (
+            "steps =",
+            "mode = 'asynch'\nsteps =",
+            ":9: service.update-loan.mode: unknown value `asynch`; did you mean `async`?",
+        ),
         (
             "= \"core\"",
             "= \"cor\"",
             ":9: service.update-loan.steps.0: there is no connector `cor`; did you mean `core`?",
         ),
-        ("= \"core\"", "= \"core\", json = '1'", ":9: a `forward` step does not take `json`"),
+        (
+            "= \"core\"",
+            "= \"core\", json = '1'",
+            ":9: service.update-loan.steps.0: a `forward` step does not take `json`",
+        ),
+        ("}]", "},\n{ when = 'true' }]", ":10: service.update-loan.steps.1: a step has exactly one of"),
+        ("steps =", "response = [{},\n{ status = 99 }]\nsteps =", ":10: service.update-loan.response.1: a status is"),
         ("steps =", "queue_when = 'request.data.x'\nsteps =", "`async_when`"),
         ("steps =", "order_by = 'request.params.numbr'\nsteps =", "did you mean `number`?"),
         ("\"none\"", "\"nome\"", ":5: package.loans.auth: there is no auth `nome`; did you mean `none`?"),
         ("auth = \"none\"", "", "missing key `auth`"),
-        ("\"http://127.0.0.1:9000\"", "{ env = 'NO_SUCH_VARIABLE' }", ":3: the environment variable NO_SUCH_VARIABLE"),
-        ("PUT /loans", "PUT /_loans", ":8: paths that start with /_"),
+        (
+            "\"http://127.0.0.1:9000\"",
+            "{ env = 'NO_SUCH_VARIABLE' }",
+            ":3: connector.core.url: the environment variable",
+        ),
+        ("PUT /loans", "PUT /_loans", ":8: service.update-loan.rest: paths that start with /_"),
         (
             "[package",
             "[service.a]\npackage='loans'\nrest='PUT /loans/{n}'\nsteps=[{forward='core'}]\n[package",
@@ -44,9 +60,83 @@ fn each_mistake_has_its_line_and_its_mend() {
 }
 
 #[test]
+fn a_condition_that_can_never_hold_is_a_mistake_wherever_it_is() {
+    for (from, to, key) in [
+        ("steps =", "queue_when = 'result.status + 1'\nsteps =", "service.update-loan.queue_when"),
+        ("steps =", "reject_when = \"'yes'\"\nsteps =", "service.update-loan.reject_when"),
+        ("steps =", "async_when = 'request.method'\nsteps =", "service.update-loan.async_when"),
+        ("steps =", "response = [{ when = '404' }]\nsteps =", "service.update-loan.response.0.when"),
+        ("= \"core\"", "= 'core', when = '1'", "service.update-loan.steps.0.when"),
+        ("[package", "reject_when = 'result.status'\n[package", "connector.core.reject_when"),
+        ("[package", "[processor.p]\nqueues = [{ name = 'a', when = '1' }, { name = 'b' }]\n[package", "queues.0.when"),
+    ] {
+        let error = read(&FRONT.replace(from, to)).unwrap_err().to_string();
+        assert!(error.contains(&format!("{key}: a condition must be true or false")), "{error}");
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_told_what_to_be() {
+    for (text, expected) in [
+        ("connector.c.timeout = 30", "this needs a unit, and quotes: such as \"30s\""),
+        ("connector.c.rate = 50", "this needs a unit, and quotes: such as \"50/s\""),
+        ("daemon.max_body = 1024", "this needs a unit, and quotes: such as \"1024B\""),
+        ("daemon.lease = 1.5", "this is not a duration such as"),
+        ("daemon.listen = 8080", "this is not an address such as"),
+        ("processor.p.max_attempts = 0", "this must be a whole number from 1 to"),
+        ("processor.p.backoff = '1s'", "this must be a table"),
+        ("service.s.one_way = 'yes'", "this must be true or false"),
+        ("service.s.queue_when = true", "this must be text in quotes"),
+        ("package.p.worker = 'python3 w.py'", "this must be a list in square brackets"),
+    ] {
+        let error = read(text).unwrap_err().to_string();
+        let (key, _) = text.split_once(" = ").unwrap();
+        assert!(error.contains(&format!(":1: {key}: {expected}")), "{error}");
+    }
+}
+
+/// Each key and list element under `schema`, as an inline value with `VALUE` in its place.
+fn places(root: &Value, schema: &Value) -> Vec<String> {
+    let mut found = vec!["VALUE".to_owned()];
+    let referred = schema["$ref"].as_str().and_then(|target| root.pointer(&target[1..]));
+    let choices = ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    found.extend(referred.into_iter().chain(choices).flat_map(|same| places(root, same)));
+    let named = schema["properties"].as_object().into_iter().flatten().map(|(key, inner)| (key.as_str(), inner));
+    for (key, inner) in named.chain([("n", &schema["additionalProperties"])]).filter(|(_, inner)| inner.is_object()) {
+        found.extend(places(root, inner).iter().map(|place| format!("{{ {key} = {place} }}")));
+    }
+    found.extend(schema.get("items").iter().flat_map(|inner| places(root, inner)).map(|place| format!("[{place}]")));
+    // What has a `type` is read only once that is known.
+    if let Some(tag) = schema["properties"]["type"]["const"].as_str() {
+        let untagged = found.iter_mut().filter(|place| !place.starts_with("{ type ="));
+        untagged.for_each(|place| *place = place.replacen("{ ", &format!("{{ type = '{tag}', "), 1));
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+#[test]
+fn no_value_for_any_key_is_refused_in_the_words_of_rust() {
+    let schema = schemars::schema_for!(Config).to_value();
+    let jargon = r"invalid (type|value|length)|, expected|wanted|private|spanned|struct|enum|variant|sequence|\bmap\b|\b[uif](\d+|size)\b";
+    let (jargon, places) = (regex::Regex::new(jargon).unwrap(), places(&schema, &schema));
+    assert!(places.len() > 200);
+    for place in places.iter().filter_map(|place| place.strip_prefix("{ ")?.strip_suffix(" }")) {
+        for value in ["0", "-2", "5000000000", "1.5", "true", "'x'", "[]", "[1]", "{}", "{ x = 1 }", "2027-01-01"] {
+            let text = place.replace("VALUE", value);
+            let error = read(&text).err().map(|error| error.to_string()).unwrap_or_default();
+            assert!(!jargon.is_match(&error), "{text}: {error}");
+        }
+    }
+}
+
+#[test]
 fn an_error_does_not_quote_a_secret() {
-    let error = read(&FRONT.replace("[package", "sign = { scheme = 'nope', secret = 'hunter2' }\n[package"));
-    assert!(!error.unwrap_err().to_string().contains("hunter2"));
+    for line in ["sign = { scheme = 'nope', secret = 'hunter2' }", "auth = 'Bearer hunter2'"] {
+        let error = read(&FRONT.replace("[package", &format!("{line}\n[package")));
+        assert!(!error.unwrap_err().to_string().contains("hunter2"));
+    }
 }
 
 #[test]
@@ -95,7 +185,7 @@ fn each_soap_mistake_is_found_at_load() {
     let other =
         |keys: &str| format!("[package.b]\nauth='none'\n[service.a]\nsteps=[{{forward='core'}}]\n{keys}\n[package.");
     for (from, to, expected) in [
-        ("'int'", "'datetime'".into(), ":8: unknown value `datetime`; did you mean `dateTime`?"),
+        ("'int'", "'datetime'".into(), "soap.input.N: unknown value `datetime`; did you mean `dateTime`?"),
         ("'int'", "['int', 'int']".into(), "a list of one"),
         ("N =", "'a b' =".into(), "`a b` cannot be the name"),
         ("'Op'", "'*'".into(), "no `input` or `output`"),
@@ -108,7 +198,7 @@ fn each_soap_mistake_is_found_at_load() {
         ("forward = \"core\"", "call = 'core', soap = 'urn:a'".into(), "needs a `body`"),
         ("steps =", "response = [{ body = '{{ request.data.N }}' }]\nsteps =".into(), "it must be XML"),
         ("auth =", "namespace = 'loans'\nauth =".into(), "must be a URI"),
-        ("auth =", "wsdl = 'gone.wsdl'\nauth =".into(), ":5: cannot read /etc/raincheck/gone.wsdl"),
+        ("auth =", "wsdl = 'gone.wsdl'\nauth =".into(), ":5: package.loans.wsdl: cannot read /etc/raincheck/gone.wsdl"),
         ("[package.", other("package='loans'\nsoap={operation='Op'}"), "clashes with the operation"),
         ("[package.", other("package='b'\nsoap={operation='B',path='/soap/loans'}"), "belongs to the package `b`"),
         ("[package.", other("package='b'\nrest='POST /soap/loans'"), "is the route of"),

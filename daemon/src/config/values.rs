@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
+use raincheck_common::rate::Rate;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Secrets;
 use crate::model::Message;
@@ -52,7 +54,11 @@ impl Deref for FilePath {
 
 /// Text, or where to find it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "expected a string, { env = \"NAME\" } or { file = \"PATH\" }")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "this must be text in quotes, { env = \"NAME\" } or { file = \"PATH\" }"
+)]
 pub enum Source {
     Text(String),
     Env { env: String },
@@ -158,7 +164,7 @@ impl fmt::Debug for Url {
 
 /// A length of time, such as `250ms` or `1h 30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 #[schemars(with = "String")]
 pub struct Span(pub Duration);
 
@@ -168,33 +174,60 @@ impl Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<toml::Value> for Span {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        match humantime::parse_duration(&text) {
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        const NOT_ONE: &str = "this is not a duration such as \"250ms\" or \"1h 30m\"";
+        refuse_a_number(&value, "s")?;
+        match humantime::parse_duration(value.as_str().ok_or(NOT_ONE)?) {
             Ok(span) if span.as_secs() > 100 * 366 * 86_400 => Err("this is over a hundred years".into()),
             Ok(span) => Ok(Self(span)),
-            Err(cause) => Err(format!("this is not a duration such as \"250ms\" or \"1h 30m\": {cause}")),
+            Err(cause) => Err(format!("{NOT_ONE}: {cause}")),
         }
     }
 }
 
 /// A number of bytes, such as `10MiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 #[schemars(with = "String")]
 pub struct Size(pub usize);
 
-impl TryFrom<String> for Size {
+impl TryFrom<toml::Value> for Size {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let size: bytesize::ByteSize = text.parse().map_err(|_| "this is not a size such as \"10MiB\"")?;
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        refuse_a_number(&value, "B")?;
+        let size = value.as_str().and_then(|text| text.parse().ok());
+        let size: bytesize::ByteSize = size.ok_or("this is not a size such as \"10MiB\"")?;
         // Both stores refuse a value of about a gigabyte, and an item's reply is stored with its checkpoint.
         (size <= bytesize::ByteSize::mib(256))
             .then_some(Self(size.as_u64() as usize))
             .ok_or("the most is 256MiB".into())
+    }
+}
+
+/// A list whose elements are checked once they are read. The parser would give such an error the whole list's line.
+pub(super) fn each_in_its_place<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    struct Placed<T>(T);
+
+    Ok(Vec::deserialize(list)?.into_iter().map(|Placed(element)| element).collect())
+}
+
+pub(super) fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Rate>, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    refuse_a_number(&value, "/s").map_err(D::Error::custom)?;
+    let text = value.as_str().ok_or_else(|| D::Error::custom("this is not a rate such as \"50/s\""))?;
+    text.parse().map(Some).map_err(D::Error::custom)
+}
+
+/// For a value that has a unit, of which `likely` is the one to offer.
+fn refuse_a_number(value: &toml::Value, likely: &str) -> Result<(), String> {
+    match value.as_integer().filter(|number| *number >= 0) {
+        Some(number) => Err(format!("this needs a unit, and quotes: such as \"{number}{likely}\"")),
+        None => Ok(()),
     }
 }
 

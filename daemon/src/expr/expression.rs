@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::convert::to_json;
 use super::reads::{Reads, Usage};
 use super::scope::{ROOTS, Scope};
-use super::suggest;
+use super::{suggest, types};
 
 /// Stops a nested loop over a caller's long lists from holding a thread for minutes.
 const MAX_ITERATIONS: u64 = 1_000_000;
@@ -142,6 +142,11 @@ impl Expr {
         self.0.reads.fields.contains_key(root)
     }
 
+    /// Whether it could be a condition, for all that its outermost part shows.
+    pub fn may_be_boolean(&self) -> bool {
+        types::may_be_boolean(&self.0.program.expression().expr)
+    }
+
     /// Whether it names such a field, at any depth.
     pub fn reads_a_field(&self, is_wanted: &impl Fn(&str) -> bool) -> bool {
         self.0.reads.any_name(is_wanted)
@@ -265,6 +270,23 @@ mod tests {
             let source = source.replace('V', "request.data.ssn");
             let failed = with_body(r#"{"ssn": "078-05"}"#, &source, |expr, scope| expr.value("set", scope));
             assert!(!failed.clone().unwrap_err().to_string().contains("078"), "{failed:?}");
+        }
+    }
+
+    #[test]
+    fn what_can_never_be_a_condition_is_known() {
+        let never = "'yes'; 1; null; [true]; {'a': true}; request; error; result.status; item.id; result.status + 1; \
+            -request.data.n; request.data.?a; size(request.data); request.text.size(); sha256(request.text); \
+            int(request.text); request.data.map(e, true); request.data.a ? 1 : 'no'";
+        let maybe = "true; request.data; result.data.locked; clipboard.x; request.data[0]; has(result.fault); \
+            !request.data.a; result.status in [409]; result.status + 1 > 2; request.text.contains('a'); \
+            request.data.?a.orValue(false); request.data.?a.value(); request.data.?a.hasValue(); dyn(true); \
+            bool(request.query.a); request.data.exists(e, e); request.data.exists_one(e, e); sets.contains([1], [1]); \
+            math.isNaN(1.0); cel.bind(a, [1], a[0] == 1); cel.bind(a, true, a); request.data.a ? 1 : true";
+        for (sources, expected) in [(never, false), (maybe, true)] {
+            for source in sources.split("; ") {
+                assert_eq!(Expr::try_from(source.to_owned()).unwrap().may_be_boolean(), expected, "{source}");
+            }
         }
     }
 

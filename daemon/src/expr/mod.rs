@@ -5,6 +5,7 @@ mod expression;
 mod reads;
 mod scope;
 mod template;
+mod types;
 
 #[cfg(test)]
 mod tests;

@@ -2,8 +2,8 @@
 
 use argon2::password_hash::phc::PasswordHash;
 
-use super::check::Checker;
-use super::{Auth, ClientTls, Connector, ConnectorAuth, Ldap, Oauth2, Operator, Package, Signature, Url};
+use super::Checker;
+use crate::config::{Auth, ClientTls, Connector, ConnectorAuth, Ldap, Oauth2, Operator, Package, Signature, Url};
 use crate::expr::suggest;
 use crate::model::Name;
 
@@ -83,7 +83,7 @@ impl Checker<'_> {
                 self.require(is_url, "issuer", "it is not a URL, so its keys cannot be found; add `jwks_url`");
             }
         }
-        self.require(!auth.timeout.0.is_zero(), "timeout", "it must be above zero");
+        self.above_zero("timeout", auth.timeout);
         self.client_tls("tls", &auth.tls);
     }
 
@@ -106,7 +106,7 @@ impl Checker<'_> {
             "group_filter",
             "it must be an LDAP filter that holds {dn} or {user}",
         );
-        self.require(!auth.timeout.0.is_zero(), "timeout", "it must be above zero");
+        self.above_zero("timeout", auth.timeout);
         self.client_tls("tls", &auth.tls);
     }
 

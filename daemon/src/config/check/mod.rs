@@ -1,55 +1,29 @@
-//! The checks that involve more than one value, and the parts of a configuration that follow from the rest.
+//! The checks that involve more than one value.
+
+mod access;
+mod messages;
+mod soap;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::Mistake;
 use super::{
-    Action, Agent, CONNECT_AGENT, CONNECT_QUEUE, Config, Connector, Package, Plan, Processor, Routes, SERVICE_AGENT,
-    SERVICE_QUEUE, Service, Step,
+    Action, Agent, CONNECT_AGENT, Config, Connector, Package, Processor, RestRoute, Routes, SERVICE_AGENT, Service,
+    Span, Step,
 };
 use crate::expr::{Expr, suggest};
-use crate::model::{Name, TargetKind};
+use crate::model::Name;
 
-pub(super) fn complete(config: &mut Config) -> Result<(), Vec<Mistake>> {
-    let routed = config.processors.values().flat_map(|processor| &processor.queues).map(|route| route.name.clone());
-    for name in routed.chain([SERVICE_QUEUE.into(), CONNECT_QUEUE.into()]) {
-        config.queues.entry(name).or_default();
-    }
+/// Gives the routes, since building them is what finds those that clash.
+pub(super) fn check(config: &Config) -> Result<Routes, Vec<Mistake>> {
     let mut checker = Checker { config, keys: Vec::new(), mistakes: Vec::new(), routes: Routes::default() };
     checker.everything();
-    let Checker { mistakes, routes, .. } = checker;
-    if !mistakes.is_empty() {
-        return Err(mistakes);
-    }
-    config.routes = routes;
-    super::broker::complete(config);
-    config.soap_endpoints = super::soap::endpoints(config);
-    config.plans = Plan::all(config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
-    add_standard_agents(config);
-    Ok(())
+    if checker.mistakes.is_empty() { Ok(checker.routes) } else { Err(checker.mistakes) }
 }
 
-/// They take every queue that no other agent names: the connect agent those that only calls are routed to.
-fn add_standard_agents(config: &mut Config) {
-    for queue in config.queues.keys() {
-        if config.agents.values().any(|agent| agent.queues.contains(queue)) {
-            continue;
-        }
-        let mut users = config.plans.values().filter(|plan| plan.queues().any(|name| name == queue)).peekable();
-        let only_calls = users.peek().is_some() && users.all(|plan| plan.target.kind() == TargetKind::Connector);
-        let for_calls = &**queue == CONNECT_QUEUE || (only_calls && &**queue != SERVICE_QUEUE);
-        let agent = config.agents.entry(if for_calls { CONNECT_AGENT } else { SERVICE_AGENT }.into()).or_default();
-        agent.queues.push(queue.clone());
-    }
-    for name in [SERVICE_AGENT, CONNECT_AGENT] {
-        config.agents.entry(name.into()).or_default();
-    }
-}
-
-pub(super) struct Checker<'a> {
-    pub config: &'a Config,
+struct Checker<'a> {
+    config: &'a Config,
     /// The table being checked.
     keys: Vec<String>,
     mistakes: Vec<Mistake>,
@@ -58,24 +32,22 @@ pub(super) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     /// Records a mistake at `key` (dotted) in the table being checked.
-    pub fn wrong(&mut self, key: &str, cause: impl Into<String>) {
+    fn wrong(&mut self, key: &str, cause: impl Into<String>) {
         let keys = self.keys.iter().cloned().chain(key.split('.').filter(|key| !key.is_empty()).map(str::to_owned));
         self.mistakes.push(Mistake { keys: keys.collect(), cause: cause.into() });
     }
 
-    pub fn require(&mut self, holds: bool, key: &str, cause: &str) {
+    fn require(&mut self, holds: bool, key: &str, cause: &str) {
         if !holds {
             self.wrong(key, cause);
         }
     }
 
-    pub fn refer<T>(
-        &mut self,
-        key: &str,
-        name: Option<&Name>,
-        kind: &str,
-        known: &'a BTreeMap<Name, T>,
-    ) -> Option<&'a T> {
+    fn above_zero(&mut self, key: &str, span: Span) {
+        self.require(!span.0.is_zero(), key, "it must be above zero");
+    }
+
+    fn refer<T>(&mut self, key: &str, name: Option<&Name>, kind: &str, known: &'a BTreeMap<Name, T>) -> Option<&'a T> {
         let name = name?;
         if !known.contains_key(name) {
             self.wrong(key, format!("there is no {kind} `{name}`{}", suggest(name, known.keys().map(|name| &**name))));
@@ -83,7 +55,7 @@ impl<'a> Checker<'a> {
         known.get(name)
     }
 
-    pub fn each<T>(&mut self, kind: &str, tables: &BTreeMap<Name, T>, check: impl Fn(&mut Self, &Name, &T)) {
+    fn each<T>(&mut self, kind: &str, tables: &BTreeMap<Name, T>, check: impl Fn(&mut Self, &Name, &T)) {
         for (name, table) in tables {
             self.keys = vec![kind.to_owned(), name.to_string()];
             // Names go into paths, cookies, metric labels and command lines.
@@ -122,18 +94,18 @@ impl<'a> Checker<'a> {
         self.require(package.worker.is_some() || package.worker_env.is_empty(), "worker_env", "it needs a `worker`");
         let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
         self.require(package.worker_env.keys().all(is_name), "worker_env", "a name cannot be empty or hold `=`");
-        self.require(!package.worker_timeout.0.is_zero(), "worker_timeout", "it must be above zero");
-        self.require(!package.session_timeout.0.is_zero(), "session_timeout", "it must be above zero");
+        self.above_zero("worker_timeout", package.worker_timeout);
+        self.above_zero("session_timeout", package.session_timeout);
     }
 
     fn connector(&mut self, connector: &Connector) {
         self.destination(connector);
-        self.require(!connector.timeout.0.is_zero(), "timeout", "it must be above zero");
+        self.above_zero("timeout", connector.timeout);
         let statuses = connector.success_status.iter().all(|status| (200..600).contains(status));
         self.require(statuses, "success_status", "a status is from 200 to 599");
         self.connector_credentials(connector);
         self.refer("processor", connector.processor.as_ref(), "processor", &self.config.processors);
-        self.reads_a_result(connector.queue_when.as_ref());
+        self.verdict_conditions(connector.queue_when.as_ref(), connector.reject_when.as_ref());
     }
 
     fn processor(&mut self, processor: &Processor) {
@@ -144,12 +116,13 @@ impl<'a> Checker<'a> {
             } else {
                 self.require(route.when.is_some(), &key, "it has no `when`, so the queues after it would get nothing");
             }
-            self.reads_only_the_request(&format!("{key}.when"), route.when.as_ref());
+            self.condition(&format!("{key}.when"), route.when.as_ref());
+            self.reads_no_result(&format!("{key}.when"), route.when.as_ref());
         }
         let backoff = processor.backoff;
         self.require((1.0..=1000.0).contains(&backoff.factor), "backoff.factor", "it must be from 1 to 1000");
-        self.require(!backoff.first.0.is_zero(), "backoff.first", "it must be above zero");
-        self.require(!backoff.max.0.is_zero(), "backoff.max", "it must be above zero");
+        self.above_zero("backoff.first", backoff.first);
+        self.above_zero("backoff.max", backoff.max);
         self.refer("notify", processor.notify.as_ref(), "connector", &self.config.connectors);
     }
 
@@ -159,20 +132,16 @@ impl<'a> Checker<'a> {
         self.endpoint(name, service);
         self.require(!service.steps.is_empty(), "steps", "a service needs at least one step");
         self.steps(&service.steps, package.is_none_or(|package| package.worker.is_some()));
-        self.reads_a_result(service.queue_when.as_ref());
-        let early = [
-            ("async_when", &service.async_when),
-            ("order_by", &service.order_by),
-            ("idempotency_key", &service.idempotency_key),
-        ];
-        for (key, expr) in early {
-            self.reads_only_the_request(key, expr.as_ref());
-            let params = || service.rest.iter().flat_map(|route| route.params());
-            let read = expr.iter().flat_map(|expr| expr.names_under("request", "params"));
-            for param in read.filter(|param| !params().any(|known| known == *param)) {
-                self.wrong(key, format!("the route has no parameter `{param}`{}", suggest(param, params())));
-            }
+        self.verdict_conditions(service.queue_when.as_ref(), service.reject_when.as_ref());
+        self.condition("async_when", service.async_when.as_ref());
+        for (at, row) in service.response.iter().enumerate() {
+            self.condition(&format!("response.{at}.when"), row.when.as_ref());
         }
+        self.reads_no_result("async_when", service.async_when.as_ref());
+        self.reads_no_result("order_by", service.order_by.as_ref());
+        self.reads_no_result("idempotency_key", service.idempotency_key.as_ref());
+        let params: Vec<_> = service.rest.iter().flat_map(RestRoute::params).collect();
+        self.reads_only(service, "params", &params, "the route has no parameter");
         let has_session = !service.end_session || package.is_none_or(|package| package.stateful);
         self.require(has_session, "end_session", "its package is not `stateful`");
     }
@@ -193,6 +162,7 @@ impl<'a> Checker<'a> {
             let key = format!("steps.{at}");
             let known = self.refer(&key, step.connector(), "connector", &self.config.connectors).is_some();
             self.message_step(&key, step);
+            self.condition(&format!("{key}.when"), step.when.as_ref());
             match &step.action {
                 Action::Worker { .. } => {
                     self.require(has_worker, &key, "a `worker` step needs a package with a `worker`")
@@ -243,14 +213,37 @@ impl<'a> Checker<'a> {
         self.require(!scheduled || agent.next_run(chrono::Utc::now()).is_some(), "schedule", "this time never comes");
     }
 
-    fn reads_a_result(&mut self, queue_when: Option<&Expr>) {
+    fn condition(&mut self, key: &str, expr: Option<&Expr>) {
+        let cause = "a condition must be true or false, as `result.status == 409` is, and this can never be";
+        self.require(expr.is_none_or(Expr::may_be_boolean), key, cause);
+    }
+
+    fn verdict_conditions(&mut self, queue_when: Option<&Expr>, reject_when: Option<&Expr>) {
+        self.condition("queue_when", queue_when);
+        self.condition("reject_when", reject_when);
         let holds = queue_when.is_none_or(|expr| expr.reads("result") || expr.reads("clipboard"));
         let cause = "it is tested after a step has run, but reads neither `result` nor `clipboard`; \
                      to queue a request without running it, use a service's `async_when`";
         self.require(holds, "queue_when", cause);
     }
 
-    fn reads_only_the_request(&mut self, key: &str, expr: Option<&Expr>) {
+    /// Under `request.field`. A misspelt name would otherwise make a condition false for ever, or fail every request.
+    fn reads_only(&mut self, service: &Service, field: &str, known: &[&str], lacks: &str) {
+        for (key, expr) in [
+            ("async_when", &service.async_when),
+            ("queue_when", &service.queue_when),
+            ("reject_when", &service.reject_when),
+            ("order_by", &service.order_by),
+            ("idempotency_key", &service.idempotency_key),
+        ] {
+            let read = expr.iter().flat_map(|expr| expr.names_under("request", field));
+            for name in read.filter(|name| !known.contains(name)) {
+                self.wrong(key, format!("{lacks} `{name}`{}", suggest(name, known.iter().copied())));
+            }
+        }
+    }
+
+    fn reads_no_result(&mut self, key: &str, expr: Option<&Expr>) {
         let holds = expr.is_none_or(|expr| !expr.reads("result"));
         self.require(holds, key, "it is worked out before anything runs, so there is no `result` to read");
     }
