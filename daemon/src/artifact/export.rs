@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use super::{java, openapi, services_of, wsdl};
@@ -85,10 +85,8 @@ impl Export {
 
     fn java(&self, config: &Config) -> anyhow::Result<String> {
         let package = self.package.as_str();
-        let mut services = services_of(config, package);
-        services
-            .find(|(_, service)| service.rest.is_some() || service.soap.is_some())
-            .ok_or_else(|| anyhow!("the package `{package}` has no REST or SOAP service"))?;
+        let is_served = services_of(config, package).any(|(_, service)| service.amqp.is_none());
+        ensure!(is_served, "the package `{package}` has no REST or SOAP service");
         let folder = self.output.clone().unwrap_or_else(|| format!("{package}-client").into());
         let files = java::sources(config, package, self.java_package.as_deref(), &self.origin(config))?;
         let written = java::write(&files, &folder.join("src"))?;

@@ -41,20 +41,21 @@ pub fn wsdl(config: &Config, endpoint: &SoapEndpoint, address: &str) -> String {
 }
 
 fn operations<'a>(config: &Config, endpoint: &'a SoapEndpoint) -> Vec<Operation<'a>> {
-    let operation = |name: &'a str, input, output: Option<_>, queues| {
-        let response = output.map(|output| (format!("{name}Response"), output));
-        Operation { name, elements: [(name.to_owned(), input)].into_iter().chain(response).collect(), queues }
-    };
     let named = endpoint.operations.iter().filter(|(name, _)| &***name != ANY_OPERATION);
     let services = named.map(|(name, (service_name, service))| {
         let waits = service.mode != Mode::Async && !service.one_way;
-        let output = (!waits || !service.passes_soap_through()).then(|| service.soap_response());
+        let mut elements = vec![(name.to_string(), service.soap.as_ref().and_then(|soap| soap.input.clone()))];
+        if !service.one_way {
+            let is_the_backends = waits && service.passes_soap_through();
+            elements.push((format!("{name}Response"), (!is_the_backends).then(|| service.soap_response())));
+        }
         let queues = waits && config.plan(TargetKind::Service, service_name).is_some_and(|plan| plan.can_queue);
-        let input = service.soap.as_ref().and_then(|soap| soap.input.clone());
-        operation(name, input, (!service.one_way).then_some(output), queues)
+        Operation { name, elements, queues }
     });
-    let look_up = operation(status::OPERATION, Some(status::input()), Some(Some(endpoint.status_output())), false);
-    services.chain([look_up]).collect()
+    let name = status::OPERATION;
+    let elements =
+        vec![(name.into(), Some(status::input())), (format!("{name}Response"), Some(endpoint.status_output()))];
+    services.chain([Operation { name, elements, queues: false }]).collect()
 }
 
 impl Operation<'_> {

@@ -60,10 +60,7 @@ pub async fn serve(
         Err(fault) => reading.refuse(&request, Problem::new(StatusCode::BAD_REQUEST, &fault.reason), Some(fault)),
         Ok(Asked::Status(id)) => {
             match Box::pin(status::look_up(engine, runtime, endpoint, identity.owner, &id)).await {
-                Ok((fields, data)) => reading
-                    .responder
-                    .response(&fields, &data)
-                    .unwrap_or_else(|bad| reading.responder.fault(&Fault::server(bad), None)),
+                Ok(data) => reading.responder.status(endpoint, &data),
                 Err(problem) => reading.responder.problem(problem, None),
             }
         }
@@ -72,7 +69,9 @@ pub async fn serve(
             if request.message.body.len() > limit {
                 return reading.refuse(&request, body::too_large(limit), None);
             }
-            data.into_iter().for_each(|data| request.message.set_data(data));
+            if let Some(data) = data {
+                request.message.set_data(data);
+            }
             request.operation = Some(reading.responder.operation.clone());
             rest::submit(engine, runtime, plan, peer, request, identity, |answered| reading.responder.reply(answered))
                 .await

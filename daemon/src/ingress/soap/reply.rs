@@ -9,7 +9,7 @@ use raincheck_common::item::Status;
 use serde_json::{Value, json};
 
 use crate::activity::{Found, is_worth_retrying};
-use crate::config::{Config, Service};
+use crate::config::{Config, Service, SoapEndpoint, SoapOperation};
 use crate::ingress::rest;
 use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version, is_envelope};
 use crate::model::{ItemId, Message, Reply, header};
@@ -17,6 +17,7 @@ use crate::service::{Answer, Answered, Problem, Row};
 
 /// Refusals that HTTP clients and proxies act on, which keep their status under a fault.
 const KEPT_STATUSES: [u16; 6] = [401, 403, 408, 413, 429, 503];
+const RECEIPT_HEADERS: [HeaderName; 2] = [LOCATION, header::ITEM];
 
 pub struct Responder<'a> {
     pub version: Version,
@@ -52,16 +53,23 @@ impl<'a> Responder<'a> {
             Answer::Problem(problem) => self.problem(problem, None),
         };
         let mut reply = self.with_row(usual, row, item);
-        cookie.into_iter().for_each(|cookie| _ = reply.message.headers.append(SET_COOKIE, cookie));
+        if let Some(cookie) = cookie {
+            reply.message.headers.append(SET_COOKIE, cookie);
+        }
         reply
     }
 
-    pub(super) fn response(&self, fields: &Fields, data: &Value) -> Result<Reply, Mismatch> {
+    /// The answer to `GetExecutionRequest`.
+    pub(super) fn status(&self, endpoint: &SoapEndpoint, data: &Value) -> Reply {
+        self.response(&endpoint.status_output(), data).unwrap_or_else(|bad| self.fault(&Fault::server(bad), None))
+    }
+
+    fn response(&self, fields: &Fields, data: &Value) -> Result<Reply, Mismatch> {
         let element = fields.element(&format!("{}Response", self.operation), &self.namespace, data)?;
         Ok(Reply::new(StatusCode::OK, self.version.message(&element)))
     }
 
-    pub(super) fn fault(&self, fault: &Fault, item: Option<ItemId>) -> Reply {
+    fn fault(&self, fault: &Fault, item: Option<ItemId>) -> Reply {
         fault.reply(self.version, &self.namespace, item.map(|id| id.to_string()).as_deref())
     }
 
@@ -75,17 +83,16 @@ impl<'a> Responder<'a> {
     fn receipt(&self, id: ItemId, asked_for: bool) -> Reply {
         let (fields, data) = (Fields::receipt(), json!({ QUEUE_ITEM_ID: id.to_string() }));
         let response = asked_for.then(|| self.response(&fields, &data).ok()).flatten();
-        let mut reply = response.unwrap_or_else(|| {
+        let reply = response.unwrap_or_else(|| {
             let reason = "the request could not be done now; it is stored and will run, so do not send it again";
             self.fault(&Fault::server(reason), Some(id))
         });
-        copy_headers(&rest::receipt(id, Status::Scheduled), &mut reply, [LOCATION, header::ITEM]);
-        reply
+        with_headers_of(&rest::receipt(id, Status::Scheduled), reply, RECEIPT_HEADERS)
     }
 
     fn result(&self, result: Reply, succeeded: bool) -> Reply {
         let soap = self.service.and_then(|service| service.soap.as_ref());
-        let untyped = soap.is_some_and(|soap| soap.input.is_none() && soap.output.is_none());
+        let untyped = soap.is_some_and(SoapOperation::is_untyped);
         if self.service.is_some_and(Service::passes_soap_through) || (untyped && is_envelope(&result.message)) {
             return result;
         }
@@ -138,10 +145,8 @@ impl<'a> Responder<'a> {
         message.headers.remove(CONTENT_TYPE);
         let mut reply = match own {
             None => usual,
-            Some(mut own) => {
-                item.iter().for_each(|_| copy_headers(&usual, &mut own, [LOCATION, header::ITEM]));
-                own
-            }
+            Some(own) if item.is_some() => with_headers_of(&usual, own, RECEIPT_HEADERS),
+            Some(own) => own,
         };
         reply.status = status.unwrap_or(reply.status);
         reply.message.headers.extend(message.headers);
@@ -163,16 +168,18 @@ impl<'a> Responder<'a> {
 }
 
 /// The fault, with the status and headers of a refusal that HTTP itself must show.
-fn in_place_of(refusal: &Reply, mut fault: Reply) -> Reply {
-    if KEPT_STATUSES.contains(&refusal.status.as_u16()) {
-        fault.status = refusal.status;
-        copy_headers(refusal, &mut fault, [WWW_AUTHENTICATE, RETRY_AFTER]);
+fn in_place_of(refusal: &Reply, fault: Reply) -> Reply {
+    if !KEPT_STATUSES.contains(&refusal.status.as_u16()) {
+        return fault;
     }
-    fault
+    Reply { status: refusal.status, ..with_headers_of(refusal, fault, [WWW_AUTHENTICATE, RETRY_AFTER]) }
 }
 
-fn copy_headers(from: &Reply, to: &mut Reply, names: [HeaderName; 2]) {
-    let copies =
-        names.into_iter().filter_map(|name| from.message.headers.get(&name).cloned().map(|value| (name, value)));
-    to.message.headers.extend(copies);
+fn with_headers_of(other: &Reply, mut reply: Reply, names: [HeaderName; 2]) -> Reply {
+    for name in names {
+        if let Some(value) = other.message.headers.get(&name) {
+            reply.message.headers.insert(name, value.clone());
+        }
+    }
+    reply
 }

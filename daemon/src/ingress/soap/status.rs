@@ -6,17 +6,17 @@ use crate::activity::{Engine, Runtime};
 use crate::config::SoapEndpoint;
 use crate::ingress::items;
 use crate::model::Digest;
-use crate::model::soap::{Fields, status};
+use crate::model::soap::status;
 use crate::service::{Answer, Answered, Problem};
 
-/// The response's fields, and the data for them.
+/// The response's data.
 pub async fn look_up(
     engine: &Engine,
     runtime: &Runtime,
     endpoint: &SoapEndpoint,
     owner: Option<Digest>,
     id: &str,
-) -> Result<(Fields, Value), Problem> {
+) -> Result<Value, Problem> {
     let found =
         engine.find(id, false).await?.filter(|found| found.is_visible_to(runtime, Some(&endpoint.package), owner));
     let found = found.ok_or_else(items::no_such_item)?;
@@ -36,5 +36,5 @@ pub async fn look_up(
         let (name, value) = typed.unwrap_or_else(|| ("Text".into(), message.text().ok().into()));
         data["Result"] = json!({ "Status": reply.status.as_u16(), name: value });
     }
-    Ok((endpoint.status_output(), data))
+    Ok(data)
 }
