@@ -226,6 +226,11 @@ impl Daemon {
     pub fn signal(&self, signal: Signal) {
         assert_eq!(self.exit_status(), None, "the daemon has ended");
         kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            // Its other threads run on until one of them has taken the signal.
+            let stat = format!("/proc/{}/stat", self.pid());
+            until("the daemon to stand still", || fs::read_to_string(&stat).unwrap().contains(") T"));
+        }
     }
 
     /// SIGKILL, if it is running.

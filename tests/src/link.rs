@@ -61,7 +61,8 @@ impl Link {
     pub fn cut(&self) {
         let mut state = self.state.lock();
         state.cut = true;
-        state.connections.clear();
+        // An abort does not stop a task that is running just now, which could carry one more request.
+        state.connections.drain(..).for_each(|(connection, _)| connection.silent.store(true, Relaxed));
     }
 
     pub fn mend(&self) {

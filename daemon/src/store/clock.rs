@@ -24,11 +24,15 @@ impl Clock {
 
     /// Follows a step forward at once. A step back would strand all that is already due for as long as the step, so
     /// it is followed by running a tenth slow.
-    pub(super) fn sync(&self, truth: Millis) {
+    ///
+    /// `truth` was read at some time since `asked`. Taking a late answer for a step would set the clock back, and the
+    /// next prompt one would then cut waits short.
+    pub(super) fn sync(&self, truth: Millis, asked: Instant) {
         let elapsed = millis(self.origin.elapsed());
         let since = elapsed - self.synced_at.swap(elapsed, Ordering::Relaxed);
-        let slowest = self.offset.load(Ordering::Relaxed) - since / 10;
-        self.offset.store((truth - elapsed).max(slowest), Ordering::Relaxed);
+        let (offset, least) = (self.offset.load(Ordering::Relaxed), truth - elapsed);
+        let nearest = offset.clamp(least, least + millis(asked.elapsed()) + 1);
+        self.offset.store(nearest.max(offset - since / 10), Ordering::Relaxed);
     }
 }
 
@@ -36,8 +40,16 @@ impl Clock {
 fn a_step_forward_is_followed_and_a_step_back_is_not() {
     const HOUR: Millis = 3_600_000;
     let clock = Clock::new(10 * HOUR);
-    clock.sync(9 * HOUR);
+    clock.sync(9 * HOUR, Instant::now());
     assert_eq!(clock.now() / HOUR, 10);
-    clock.sync(12 * HOUR);
+    clock.sync(12 * HOUR, Instant::now());
     assert_eq!(clock.now() / HOUR, 12);
+}
+
+#[test]
+fn a_late_answer_is_not_a_step() {
+    let origin = Instant::now().checked_sub(std::time::Duration::from_secs(1)).unwrap();
+    let clock = Clock { origin, ..Clock::new(5000) };
+    clock.sync(5000, origin);
+    assert_eq!(clock.offset.into_inner(), 5000);
 }

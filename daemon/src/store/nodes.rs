@@ -1,7 +1,7 @@
 //! Leases. Each start of a node has a row, and its attempts are its own only while that row has not expired, by the
 //! database's clock.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::connection::{Connection, NOW};
 use super::{Error, Result, Store};
@@ -55,7 +55,9 @@ impl Store {
     }
 
     pub async fn sync_clock(&self) -> Result<()> {
-        self.clock.sync(self.housekeepers.connection().await?.now().await?);
+        let mut db = self.housekeepers.connection().await?;
+        let asked = Instant::now();
+        self.clock.sync(db.now().await?, asked);
         Ok(())
     }
 

@@ -107,6 +107,9 @@ fn schemathesis_finds_the_daemon_true_to_its_openapi_document() {
     run(export(&daemon, "openapi loan-desk -o openapi.json"), "").ok();
     tool(&daemon, in_venv("openapi-spec-validator"), "openapi.json");
     daemon.write("schemathesis.toml", include_str!("../../clients/schemathesis.toml"));
-    tool(&daemon, in_venv("schemathesis"), format!("run {}/_packages/loan-desk/openapi.json", daemon.url()));
+    let mut schemathesis = in_venv("schemathesis");
+    // Its own seed does not fix the order of Python's sets.
+    schemathesis.env("PYTHONHASHSEED", "0");
+    tool(&daemon, schemathesis, format!("run {}/_packages/loan-desk/openapi.json", daemon.url()));
     assert!(backend.count() > 0 && !daemon.items().is_empty());
 }

@@ -129,14 +129,14 @@ fn passthrough_keeps_credentials_only_until_they_have_worked() {
     backend.script([404, 200]);
     let daemon = Daemon::start(Front::new(&backend, "async").package("auth = 'passthrough'"));
     assert!(daemon.loan().send().has("www-authenticate"));
-    let id = daemon.broken(&daemon.loan().header("authorization", "Bearer mine").send().receipt()).id;
-    assert!(!daemon.command(["items", "show", &id]).ok().stdout.contains("mine"));
+    let id = daemon.broken(&daemon.loan().header("authorization", "Bearer my-own").send().receipt()).id;
+    assert!(!daemon.command(["items", "show", &id]).ok().stdout.contains("my-own"));
     daemon.ask(["items", "requeue", &id]);
     daemon.succeeded(&id);
-    assert_eq!(backend.calls()[1].header("authorization"), "Bearer mine");
-    assert!(!daemon.command("items export").ok().stdout.contains("mine"));
+    assert_eq!(backend.calls()[1].header("authorization"), "Bearer my-own");
+    assert!(!daemon.command("items export").ok().stdout.contains("my-own"));
     let look = |token| daemon.request("GET", &format!("/_items/{id}")).header("authorization", token).send().status;
-    assert_eq!([look("Bearer mine"), look("Bearer theirs")], [200, 404]);
+    assert_eq!([look("Bearer my-own"), look("Bearer theirs")], [200, 404]);
 }
 
 #[test]

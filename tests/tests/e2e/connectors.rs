@@ -1,7 +1,7 @@
 //! A connector's credentials and connections.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use raincheck_tests::prelude::*;
@@ -123,6 +123,8 @@ fn a_connection_that_was_closed_while_idle_costs_no_attempt() {
         stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").unwrap();
         assert_eq!(daemon.succeeded(&id).attempts, 1);
         stream.write_all(farewell.as_bytes()).ok();
+        // Dropping is not enough: a process that another test is starting holds a copy until its `exec`.
+        stream.shutdown(Shutdown::Both).ok();
     }
 }
 

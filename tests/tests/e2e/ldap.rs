@@ -77,7 +77,8 @@ fn the_directory_says_who_a_caller_is_and_which_groups_they_are_in() {
     directory.server = None;
     assert_eq!([status("ann", "ann-pw"), status("ann", "no")], [503, 503]);
     assert_eq!(backend.count(), 2);
-    assert!(!daemon.log().contains("-pw"));
+    // The log names the folder, whose random part follows a hyphen.
+    assert!(!daemon.log().replace(daemon.folder().to_str().unwrap(), "").contains("-pw"));
 }
 
 #[test]

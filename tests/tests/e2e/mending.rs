@@ -194,14 +194,15 @@ fn secrets_are_masked_everywhere_but_in_an_export() {
     let backend = Backend::start();
     backend.answer(|call| Reply::new(400).with_body("application/json", &call.body));
     let daemon = Daemon::start(Front::new(&backend, "async").service("redact = ['pin']"));
-    let request = daemon.request("POST", "/loans/1").header("authorization", "Bearer hush-token");
-    let id =
-        daemon.broken(&request.json(json!({ "cards": [{ "pin": "hush-pin", "kind": "debit" }] })).send().receipt()).id;
+    let request = daemon.request("POST", "/loans/1").header("authorization", "Bearer whisper-token");
+    let id = daemon
+        .broken(&request.json(json!({ "cards": [{ "pin": "whisper-pin", "kind": "debit" }] })).send().receipt())
+        .id;
     let shown =
         [daemon.ask(["items", "show", &id]), daemon.ask("items list"), daemon.ask("causes"), daemon.log().into()];
-    assert!(shown[0].to_string().contains("debit") && !json!(shown).to_string().contains("hush"), "{shown:#?}");
+    assert!(shown[0].to_string().contains("debit") && !json!(shown).to_string().contains("whisper"), "{shown:#?}");
     let export = daemon.command("items export --queue service").ok().stdout;
-    assert!(export.contains("hush-pin") && export.contains("hush-token"));
+    assert!(export.contains("whisper-pin") && export.contains("whisper-token"));
 }
 
 #[test]

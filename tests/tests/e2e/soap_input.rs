@@ -35,7 +35,10 @@ fn a_bad_request_is_the_senders_fault_and_is_not_stored() {
             let reply = post(&daemon, version.content_type(), body);
             assert!(reply.status == status && reply.fault().0 == code && reply.fault().1.contains(cause), "{reply:?}");
         }
-        let long = post(&daemon, version.content_type(), update(&" ".repeat(1 << 20)));
+        // Only the head: the daemon refuses it and closes, which would fail a client that was still sending.
+        let (kind, length) = (version.content_type(), (1 << 20) + 1);
+        let head = format!("POST /soap/loans HTTP/1.1\r\nHost: x\r\nContent-Type: {kind}\r\n");
+        let long = daemon.raw().send(format!("{head}Content-Length: {length}\r\n\r\n")).reply();
         assert_eq!((long.status, &*long.fault().0), (413, code));
     }
     assert_eq!((daemon.items().len(), backend.count()), (0, 0));
