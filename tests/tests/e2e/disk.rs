@@ -3,6 +3,8 @@
 use std::fs;
 
 use raincheck_tests::prelude::*;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, Executor};
 
 #[test]
 #[ignore = "needs strace"]
@@ -26,6 +28,27 @@ fn a_receipt_is_sent_only_after_its_item_is_synced() {
         assert!(before.any(|line| line.contains("-wal>") && line.contains(&marker)), "{id} was not written first");
         assert!(before.any(|line| line.contains("sync(") && line.contains("-wal>")), "{id} was not synced first");
     }
+}
+
+#[test]
+fn a_store_that_another_program_has_locked_loses_nothing_and_clears_by_itself() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::new(Front::new(&backend, "async")).on_sqlite().started();
+    let running = daemon.submit("/loans/1", json!({}));
+    backend.wait_for(1);
+    let options = SqliteConnectOptions::new().filename(daemon.path("raincheck.db")).busy_timeout(PATIENCE);
+    let mut other = block_on(options.connect()).unwrap();
+    block_on(other.execute("BEGIN IMMEDIATE")).unwrap();
+
+    gate.open();
+    daemon.post("/loans/2", json!({})).problem(503);
+    until("the cause", || daemon.warning(WarningCode::StoreTrouble).text.contains("locked"));
+
+    block_on(other.close()).unwrap();
+    daemon.wait_until_ready();
+    assert_eq!(daemon.succeeded(&running).attempts, 1);
+    assert_eq!((daemon.settled().len(), backend.count()), (1, 1));
 }
 
 #[test]
