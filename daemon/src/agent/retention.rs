@@ -8,7 +8,7 @@ use crate::activity::Engine;
 use crate::queue::{Action, Reviser};
 use crate::store;
 
-const TURN: usize = 512;
+const TURN: usize = 256;
 /// Tidying the counts, the audit log and old orders is done once in this many rounds.
 const ROUNDS_BETWEEN_TIDYING: u64 = 300;
 
