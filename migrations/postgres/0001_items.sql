@@ -59,6 +59,10 @@ CREATE TABLE finished (
 CREATE INDEX finished_by_chain ON finished (chain, place) WHERE place IS NOT NULL;
 CREATE INDEX finished_by_expiry ON finished (expires_at) WHERE expires_at IS NOT NULL;
 
+CREATE TABLE fenced (
+    attempts BIGINT NOT NULL CHECK (attempts = 0)
+);
+
 CREATE TABLE counts (
     slot   BIGINT NOT NULL,
     queue  TEXT COLLATE "C" NOT NULL,

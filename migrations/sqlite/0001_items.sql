@@ -62,6 +62,11 @@ CREATE TABLE finished (
 CREATE INDEX finished_by_chain ON finished (chain, place) WHERE place IS NOT NULL;
 CREATE INDEX finished_by_expiry ON finished (expires_at) WHERE expires_at IS NOT NULL;
 
+-- Always empty. Adding a row fails the transaction, which is how a late attempt's end is refused with no extra trip.
+CREATE TABLE fenced (
+    attempts INTEGER NOT NULL CHECK (attempts = 0)
+) STRICT;
+
 -- Kept counts. Each node adds to its own slot's rows, so only their sum means anything.
 CREATE TABLE counts (
     slot   INTEGER NOT NULL,

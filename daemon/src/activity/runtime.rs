@@ -1,9 +1,9 @@
 //! A configuration and the live things made from it.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
+use hashbrown::{HashMap, HashSet};
 
 use crate::auth::{Authenticators, server_tls};
 use crate::config::{Action, Config, Plan};

@@ -1,5 +1,6 @@
 //! What each kind of step does.
 
+use std::fmt::Write;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -145,11 +146,12 @@ impl Attempt<'_> {
     /// Says whose call it is. Gives a name that is the same on every attempt of this step, and new after an edit.
     fn identify(&self, headers: &mut HeaderMap) -> String {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let (work, id) = (self.work, self.work.header.id.to_string());
-        let message_id = format!("{id}-{}-{}", self.checkpoint.step, work.content.progress.edition);
+        let (work, mut message_id) = (self.work, String::with_capacity(40));
         let mut set =
             |name: HeaderName, text: &str| headers.extend(HeaderValue::from_str(text).ok().map(|value| (name, value)));
-        set(header::ITEM, &id);
+        _ = write!(message_id, "{}", work.header.id);
+        set(header::ITEM, &message_id);
+        _ = write!(message_id, "-{}-{}", self.checkpoint.step, work.content.progress.edition);
         if let Some(caller) = &work.content.request.caller {
             set(header::CALLER, &utf8_percent_encode(&caller.name, ESCAPED).to_string());
         }

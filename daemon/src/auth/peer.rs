@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use http::HeaderValue;
 use x509_parser::extensions::GeneralName;
 
 use super::Identity;
@@ -11,6 +12,8 @@ use crate::model::Caller;
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub address: IpAddr,
+    /// The address, as it goes in `X-Forwarded-For`.
+    pub hop: HeaderValue,
     pub tls: bool,
     /// Whom its certificate names, if it showed one. The handshake has checked it against `client_ca`.
     pub certificate: Option<Arc<Identity>>,
@@ -18,7 +21,9 @@ pub struct Peer {
 
 impl Peer {
     pub fn plain(address: IpAddr) -> Self {
-        Self { address: address.to_canonical(), tls: false, certificate: None }
+        let address = address.to_canonical();
+        let hop = address.to_string().try_into().expect("an address is printable");
+        Self { address, hop, tls: false, certificate: None }
     }
 
     pub fn over_tls(address: IpAddr, connection: &rustls::ServerConnection) -> Self {

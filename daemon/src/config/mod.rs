@@ -24,7 +24,7 @@ mod wsdl;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -79,7 +79,7 @@ pub struct Config {
     pub brokers: BTreeMap<Name, Arc<Broker>>,
 
     #[serde(skip)]
-    pub plans: HashMap<Target, Arc<Plan>>,
+    pub plans: hashbrown::HashMap<Target, Arc<Plan>>,
     #[serde(skip)]
     pub routes: Routes,
     /// By path. One outranks a REST route whose parameters would match it.

@@ -1,8 +1,9 @@
 //! From a method and a path to a REST service.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
+use hashbrown::HashMap;
 use http::Method;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;

@@ -60,7 +60,8 @@ impl Transport {
         }
         let target = self.client.target(call.path, call.query)?;
         let request = self.client.request(call.method.clone(), target, call.headers, call.body);
-        self.client.send(request, self.max_body, deadline).await
+        // Boxed, or each of the ten futures above this one would copy its room as it starts.
+        Box::pin(self.client.send(request, self.max_body, deadline)).await
     }
 
     /// A 401 may only mean that the token was revoked, so the call is made once more if there is a newer one.

@@ -1,9 +1,10 @@
 //! REST services.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
+use http::header::{CONTENT_LENGTH, Entry, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::Full;
@@ -67,13 +68,12 @@ pub fn request_of(head: Parts, peer: &Peer) -> Request {
     let mut headers = head.headers;
     strip_hop_by_hop(&mut headers);
     header::remove_own(&mut headers);
-    let mut hops = Vec::with_capacity(16);
-    for earlier in headers.get_all(header::FORWARDED_FOR) {
-        hops.extend([earlier.as_bytes(), b", "].concat());
-    }
-    hops.extend(peer.address.to_string().as_bytes());
-    if let Ok(hops) = HeaderValue::from_bytes(&hops) {
-        headers.insert(header::FORWARDED_FOR, hops);
+    match headers.entry(header::FORWARDED_FOR) {
+        Entry::Vacant(hops) => _ = hops.insert(peer.hop.clone()),
+        Entry::Occupied(mut hops) => {
+            let all: Vec<_> = hops.iter().chain([&peer.hop]).map(HeaderValue::as_bytes).collect();
+            _ = HeaderValue::from_bytes(&all.join(&b", "[..])).map(|all| hops.insert(all));
+        }
     }
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().map(str::to_owned));
     Request { method: head.method, path, query, message: Message::new(headers, Bytes::new()), ..Request::default() }
@@ -154,9 +154,17 @@ fn replace_body(reply: &mut Reply, body: Bytes) {
 }
 
 pub fn receipt(id: ItemId, status: Status) -> Reply {
-    let location = Bytes::from(format!("/_items/{id}"));
-    let id = location.slice("/_items/".len()..);
-    let body = [b"{\"id\":\"", &id[..], b"\",\"status\":\"", status.to_string().as_bytes(), b"\"}"].concat();
+    const BEFORE_ID: &str = "/_items/";
+    // One buffer, for the location and then the body.
+    let mut text = String::with_capacity(128);
+    _ = write!(text, "{BEFORE_ID}{id}");
+    let location_ends = text.len();
+    text += "{\"id\":\"";
+    text.extend_from_within(BEFORE_ID.len()..location_ends);
+    _ = write!(text, "\",\"status\":\"{status}\"}}");
+    let mut body = Bytes::from(text);
+    let location = body.split_to(location_ends);
+    let id = location.slice(BEFORE_ID.len()..);
     let mut message = Message::typed("application/json", body);
     for (name, value) in [(LOCATION, location), (header::ITEM, id)] {
         message.headers.extend(HeaderValue::from_maybe_shared(value).ok().map(|value| (name, value)));

@@ -1,7 +1,9 @@
 //! A request and a reply, whatever protocol carried them.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use http::{HeaderName, Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -74,8 +76,11 @@ pub fn has_dot_segment(path: &str) -> bool {
 
 /// Whether a header's value lets its holder act as someone else.
 pub fn is_credential(name: &HeaderName) -> bool {
-    const MARKS: [&str; 8] = ["authorization", "cookie", "api-key", "apikey", "token", "secret", "password", "-auth"];
-    MARKS.iter().any(|mark| name.as_str().contains(mark)) && !name.as_str().ends_with("-authenticate")
+    static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        AhoCorasick::new(["authorization", "cookie", "api-key", "apikey", "token", "secret", "password", "-auth"])
+            .expect("a few short words always compile")
+    });
+    MARKS.is_match(name.as_str()) && !name.as_str().ends_with("-authenticate")
 }
 
 mod status_as_number {

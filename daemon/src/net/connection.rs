@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -74,6 +74,10 @@ impl Connection {
     async fn driving<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| {
+            // A short body has come with its head, and needs no more of the connection.
+            if let done @ Poll::Ready(_) = work.as_mut().poll(context) {
+                return done;
+            }
             self.drive(context);
             work.as_mut().poll(context)
         })

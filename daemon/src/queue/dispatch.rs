@@ -4,8 +4,10 @@
 //! too late only when another node has added work, until the next look at the store.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::time::Duration;
+
+use hashbrown::HashMap;
 
 use crate::model::{Lane, Millis, Name, Target};
 use crate::store::{Claim, Counts, Effects};
@@ -117,12 +119,12 @@ impl Dispatcher {
     }
 
     pub fn note(&mut self, effects: &Effects) {
-        for (queue, change) in effects.depth_changes() {
-            self.add_depth(queue, change);
-        }
-        for (lane, at) in &effects.due {
-            let due = &mut self.lane(lane).due;
-            *due = Some(due.map_or(*at, |known| known.min(*at)));
+        for (lane, effects) in &effects.lanes {
+            self.add_depth(&lane.queue, effects.depth_change());
+            if let Some(at) = effects.due {
+                let due = &mut self.lane(lane).due;
+                *due = Some(due.map_or(at, |known| known.min(at)));
+            }
         }
     }
 
@@ -199,7 +201,7 @@ impl Dispatcher {
         self.queue(&lane.queue).running -= count;
         self.lane(lane).running -= count;
         if let Some(Some((package, _))) = self.rules.targets.get(&lane.target) {
-            self.running_by_package.entry(package.clone()).and_modify(|running| *running -= count);
+            self.running_by_package.entry_ref(package).and_modify(|running| *running -= count);
         }
     }
 
@@ -259,7 +261,7 @@ impl Dispatcher {
         queue.next_start = queue.next_start.max(now as f64 - RATE_SLACK) + interval * count as f64;
         self.lane(lane).running += count;
         if let Some(Some((package, _))) = self.rules.targets.get(&lane.target) {
-            *self.running_by_package.entry(package.clone()).or_default() += count;
+            *self.running_by_package.entry_ref(package).or_default() += count;
         }
         self.runs.iter_mut().filter(|run| run.queues.contains(&lane.queue)).for_each(|run| run.left -= count as i64);
     }
@@ -270,11 +272,11 @@ impl Dispatcher {
     }
 
     fn queue(&mut self, name: &Name) -> &mut QueueBook {
-        self.queues.entry(name.clone()).or_default()
+        self.queues.entry_ref(name).or_default()
     }
 
     fn lane(&mut self, lane: &Lane) -> &mut LaneBook {
-        self.queue(&lane.queue).lanes.entry(lane.target.clone()).or_default()
+        self.queue(&lane.queue).lanes.entry_ref(&lane.target).or_default()
     }
 }
 

@@ -29,6 +29,7 @@ pub use actions::{Action, Reviser};
 pub use cause::{SAYING, cause_of};
 pub use dispatch::{Gate, QueueRule, Rules};
 pub use document::{Audience, status_document};
+use futures::TryFutureExt;
 pub use lease::Lease;
 pub use mask::{Mask, without_credentials};
 use parking_lot::Mutex;
@@ -36,6 +37,7 @@ pub use portable::{detail, export, import, reply_view};
 pub use stored::{Entry, Facts, Progress, Unpacked};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
+pub use watchers::Watcher;
 use watchers::Watchers;
 pub use work::{Keys, MAX_KEY_BYTES, Work};
 pub use writer::Start;
@@ -80,20 +82,16 @@ impl Queue {
         self.store.clock.now()
     }
 
-    /// Returns once the write is on disk, or has failed. If it ends an attempt, it is held and written later even then.
-    pub async fn write(&self, write: Write, start: Start) -> store::Result<Placed> {
+    /// Resolves once the write is on disk, or has failed. If it ends an attempt, it is held and written later even then.
+    pub fn write(&self, write: Write, start: Start) -> impl Future<Output = store::Result<Placed>> + use<> {
         let (reply, placed) = oneshot::channel();
         self.send(Command::Write(Box::new(Pending { write, start, reply: Some(reply) })));
-        placed.await.unwrap_or_else(|_| Err(store::Error::Unavailable("the daemon is stopping".into())))
+        placed.unwrap_or_else(|_| Err(store::Error::Unavailable("the daemon is stopping".into())))
     }
 
     /// Ends an attempt that the writer claimed, and frees its slot. `rest` keeps its lane from being claimed until then.
     pub fn finish(&self, lane: Lane, write: Write, rest: Option<Millis>) {
-        self.send(Command::Finish {
-            lane,
-            rest,
-            pending: Box::new(Pending { write, start: Start::Never, reply: None }),
-        });
+        self.send(Command::Finish { lane, rest, pending: Pending::unawaited(write) });
     }
 
     /// Returns once they are in force: no claim begun later goes against them.
@@ -131,6 +129,11 @@ impl Queue {
     /// Until no attempt of a stored item is running here, or waiting to be written.
     pub async fn idle(&self) {
         drop(self.in_hand.subscribe().wait_for(|count| *count == 0).await);
+    }
+
+    /// For an item that is about to be stored, so that its end can be heard of with no look at the store.
+    pub fn watch(&self, seq: i64) -> Watcher<'_> {
+        self.watchers.watch(seq)
     }
 
     /// The item once it has ended, or as it is at the deadline, without its body.

@@ -1,14 +1,17 @@
 //! Callers who are waiting for an item to end.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::store::State;
+
 #[derive(Default)]
 pub struct Watchers {
-    by_item: Mutex<HashMap<i64, watch::Sender<()>>>,
+    /// Each holds the state in which an attempt on this node left the item, once that has ended it.
+    by_item: Mutex<HashMap<i64, watch::Sender<Option<State>>>>,
     released: AtomicBool,
 }
 
@@ -16,7 +19,7 @@ pub struct Watchers {
 pub struct Watcher<'a> {
     all: &'a Watchers,
     seq: i64,
-    changes: watch::Receiver<()>,
+    changes: watch::Receiver<Option<State>>,
 }
 
 impl Watchers {
@@ -26,7 +29,15 @@ impl Watchers {
 
     pub fn wake(&self, seqs: &[i64]) {
         let by_item = self.by_item.lock();
-        seqs.iter().filter_map(|seq| by_item.get(seq)).for_each(|watchers| watchers.send_replace(()));
+        seqs.iter().filter_map(|seq| by_item.get(seq)).for_each(|watchers| watchers.send_modify(|_| {}));
+    }
+
+    /// Of states that have just been committed.
+    pub fn tell<'a>(&self, states: impl Iterator<Item = &'a State>) {
+        let by_item = self.by_item.lock();
+        for state in states.filter(|state| !state.phase.is_pending()) {
+            by_item.get(&state.seq).into_iter().for_each(|watchers| drop(watchers.send_replace(Some(state.clone()))));
+        }
     }
 
     pub fn is_watched(&self, seq: i64) -> bool {
@@ -52,13 +63,21 @@ impl Watcher<'_> {
         // The sender lives as long as any watcher.
         drop(self.changes.changed().await);
     }
+
+    /// The state that the item has ended in. `None` means only that the store must be asked.
+    pub async fn ending(&mut self) -> Option<State> {
+        if !self.all.are_released() {
+            self.woken().await;
+        }
+        self.changes.borrow().clone()
+    }
 }
 
 impl Drop for Watcher<'_> {
     fn drop(&mut self) {
         let mut by_item = self.all.by_item.lock();
         // Replaced under the lock, so that of two watchers leaving at once, one sees that it is the last.
-        self.changes = watch::channel(()).1;
+        self.changes = watch::channel(None).1;
         if by_item.get(&self.seq).is_some_and(watch::Sender::is_closed) {
             by_item.remove(&self.seq);
         }

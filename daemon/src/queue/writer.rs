@@ -1,9 +1,10 @@
 //! The one task that commits what has gathered.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashbrown::HashSet;
 use tokio::sync::{mpsc, oneshot};
 
 use super::dispatch::Dispatcher;
@@ -34,7 +35,15 @@ pub struct Pending {
     pub reply: Option<oneshot::Sender<Result<Placed>>>,
 }
 
+/// The writes of one commit. They stay in their boxes, being long and often moved.
+type Gathered = Vec<Box<Pending>>;
+
 impl Pending {
+    /// A write that nobody waits for.
+    pub fn unawaited(write: Write) -> Box<Self> {
+        Box::new(Self { write, start: Start::Never, reply: None })
+    }
+
     /// Gives whether anyone heard.
     fn answer(&mut self, result: Result<Placed>) -> bool {
         self.reply.take().is_some_and(|reply| reply.send(result).is_ok())
@@ -63,7 +72,7 @@ pub struct Writer {
     queue: Arc<Queue>,
     claimed: mpsc::UnboundedSender<Claimed>,
     dispatcher: Dispatcher,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<Box<Pending>>,
     /// The attempts that are running here, or whose end is yet to be written: each item's sequence number and fence.
     in_hand: HashSet<(i64, i64)>,
     /// Set while hunting for a write that fails: the most that the next batch may hold.
@@ -116,11 +125,11 @@ impl Writer {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Write(pending) => self.pending.push_back(*pending),
+            Command::Write(pending) => self.pending.push_back(pending),
             Command::Finish { lane, rest, pending } => {
                 self.dispatcher.release(&lane, 1);
                 rest.into_iter().for_each(|until| self.dispatcher.rest(&lane, until));
-                self.pending.push_back(*pending);
+                self.pending.push_back(pending);
             }
             Command::Rules(rules, applied) => {
                 self.dispatcher.set_rules(rules);
@@ -166,8 +175,7 @@ impl Writer {
                     && let Some(stray) = store.peek(seq).await?.filter(|stray| stray.item.state.fence == fence)
                 {
                     self.in_hand.insert((seq, fence));
-                    let write = Queue::unclaimed(stray.item.state);
-                    self.pending.push_back(Pending { write, start: Start::Never, reply: None });
+                    self.pending.push_back(Pending::unawaited(Queue::unclaimed(stray.item.state)));
                 }
             }
             self.must_reconcile = false;
@@ -180,11 +188,11 @@ impl Writer {
     }
 
     /// Takes the next batch, and decides for each new item whether it has room and whether it starts at once.
-    fn gather(&mut self, now: Millis, may_start: bool) -> Vec<Pending> {
+    fn gather(&mut self, now: Millis, may_start: bool) -> Gathered {
         let (mut batch, mut bytes) = (Vec::with_capacity(self.pending.len().min(MAX_WRITES)), 0);
         while batch.len() < self.halved.unwrap_or(MAX_WRITES) && bytes < MAX_BYTES {
             let Some(mut pending) = self.pending.pop_front() else { break };
-            let Pending { write, start, .. } = &mut pending;
+            let Pending { write, start, .. } = &mut *pending;
             bytes += write.size();
             if let Some(item @ Item { state, .. }) = &write.item {
                 write.full = state.phase.is_pending() && self.dispatcher.is_full(&state.lane.queue);
@@ -205,9 +213,10 @@ impl Writer {
         batch
     }
 
-    fn committed(&mut self, batch: Vec<Pending>, claims: &[Claim], committed: Committed) {
+    fn committed(&mut self, batch: Gathered, claims: &[Claim], committed: Committed) {
         self.recovered();
         self.halved = None;
+        self.queue.watchers.tell(batch.iter().filter_map(|pending| pending.write.finish.as_ref()?.after.as_ref()));
         self.take_note(&committed.effects);
         for (claim, (claimed, next_due)) in claims.iter().zip(committed.claimed) {
             self.dispatcher.give_back(&claim.lane, claim.count - claimed.len());
@@ -235,9 +244,9 @@ impl Writer {
         }
     }
 
-    fn not_committed(&mut self, mut batch: Vec<Pending>, claims: &[Claim], error: Error) -> Result<()> {
+    fn not_committed(&mut self, mut batch: Gathered, claims: &[Claim], error: Error) -> Result<()> {
         claims.iter().for_each(|claim| self.dispatcher.give_back(&claim.lane, claim.count));
-        batch.iter().filter_map(Pending::slot).for_each(|lane| self.dispatcher.give_back(lane, 1));
+        batch.iter().filter_map(|pending| pending.slot()).for_each(|lane| self.dispatcher.give_back(lane, 1));
         let one_is_bad = matches!(error, Error::Refused(_) | Error::Fenced) && !batch.is_empty();
         if one_is_bad && batch.len() == 1 && claims.is_empty() {
             self.halved = None;
@@ -251,7 +260,7 @@ impl Writer {
     }
 
     /// An attempt whose end the store will not take would stay running for ever. Gives a plainer end to write instead.
-    fn refused(&mut self, mut culprit: Pending, error: &Error) -> Option<Pending> {
+    fn refused(&mut self, mut culprit: Box<Pending>, error: &Error) -> Option<Box<Pending>> {
         culprit.answer(Err(error.clone()));
         let finish = culprit.write.finish?;
         let problem = format!("the store refused the attempt's outcome: {error}");
@@ -260,7 +269,7 @@ impl Writer {
             self.let_go(&finish.before);
             return None;
         }
-        Some(Pending { write: self.queue.broken(finish.before, &problem), start: Start::Never, reply: None })
+        Some(Pending::unawaited(self.queue.broken(finish.before, &problem)))
     }
 
     /// Every caller hears at once. Only the ends of attempts are kept, to be written when the store is back.
@@ -286,7 +295,7 @@ impl Writer {
     fn take_note(&mut self, effects: &Effects) {
         self.dispatcher.note(effects);
         self.queue.watchers.wake(&effects.ended);
-        if !effects.due.is_empty() {
+        if effects.lanes.values().any(|lane| lane.due.is_some()) {
             self.queue.news.notify_one();
         }
     }

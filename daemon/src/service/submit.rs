@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use raincheck_common::overview::PoolKind;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::admit::{Admitted, admit};
 use super::repeat::{first_request, receipt_status};
@@ -15,10 +15,10 @@ use crate::auth::Identity;
 use crate::config::{Mode, OnUnknown, Plan};
 use crate::expr::Scope;
 use crate::metrics::Mark;
-use crate::model::{Ending, Outcome, Request};
+use crate::model::{Ending, ItemId, Outcome, Request};
 use crate::package::{Package, Requestor};
-use crate::queue::{Facts, Start, Work};
-use crate::store::{Finish, Phase, Placed, Write};
+use crate::queue::{Facts, Start, Watcher, Work};
+use crate::store::{Finish, Item, Phase, Placed, Stored, Write};
 
 pub struct Submission {
     /// With its caller set, and without the credentials that were checked.
@@ -81,6 +81,7 @@ async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Sub
     let work = Work::new(plan, id, queue, request, facts, keys, engine.queue.now());
     let mut call = Call { engine, runtime, plan, package, mode, work, tried: None };
 
+    let watcher = wait.map(|wait| (wait, engine.queue.watch(id.seq)));
     let mut answered = match call.run().await {
         Ok(Told::Answer(answer)) => call.with_row(answer),
         Ok(Told::Repeat(first)) => call.repeated(*first),
@@ -95,8 +96,8 @@ async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Sub
             Err(error) => return call.with_row(Answer::Problem(error.into())),
         }
     }
-    if let (Answer::Receipt { id, .. }, Some(wait)) = (&answered.answer, wait)
-        && let Some(done) = Box::pin(call.succeeded_within(id.seq, wait)).await
+    if let (Answer::Receipt { id, .. }, Some((wait, watcher))) = (&answered.answer, watcher)
+        && let Some(done) = Box::pin(call.succeeded_within(*id, wait, watcher)).await
     {
         return Answered { cookie: answered.cookie, ..done };
     }
@@ -137,12 +138,12 @@ impl Call<'_> {
         let has_key = self.work.header.dedupe.is_some() || self.work.header.order_key.is_some();
         let start = match &requestor {
             Some(_) if has_key || self.plan.processor.on_unknown == OnUnknown::Break => Start::Here,
-            Some(_) => return self.try_unstored(requestor).await.map(Told::Answer).map(Some),
+            Some(_) => return Box::pin(self.try_unstored(requestor)).await.map(Told::Answer).map(Some),
             None => Start::IfFree,
         };
         self.work.content.facts.provisional = start == Start::Here;
-        let write = Write { item: Some(self.work.pack()), ..Write::default() };
-        match self.engine.queue.write(write, start).await? {
+        let placed = self.engine.queue.write(Write { item: Some(self.work.pack()), ..Write::default() }, start);
+        match placed.await? {
             Placed::Stored(state) if start == Start::Here && state.phase == Phase::Running => {
                 self.work.state = *state;
                 Box::pin(self.try_stored(requestor)).await.map(Told::Answer).map(Some)
@@ -254,8 +255,14 @@ impl Call<'_> {
         self.with_row(Answer::Receipt { id, status, asked_for: self.mode == Mode::Async })
     }
 
-    async fn succeeded_within(&self, seq: i64, wait: Duration) -> Option<Answered> {
-        let stored = self.engine.queue.wait(seq, Instant::now() + wait).await.ok()??;
+    /// `watcher` is of this call's own item, which is not `id` if the call was a repeat.
+    async fn succeeded_within(&mut self, id: ItemId, wait: Duration, mut watcher: Watcher<'_>) -> Option<Answered> {
+        let deadline = Instant::now() + wait;
+        let heard = if id == self.work.header.id { timeout_at(deadline, watcher.ending()).await.ok() } else { None };
+        let stored = match heard.flatten() {
+            Some(state) => Stored { item: Item { state, ..self.work.pack() }, blocked_by: None, abridged: false },
+            None => self.engine.queue.wait(id.seq, deadline).await.ok()??,
+        };
         let mut found = Found::new(stored).ok().filter(|found| found.stored.item.state.phase == Phase::Succeeded)?;
         found.content.request = self.work.content.request.clone();
         Some(stored_answer(Some(self.plan), found))

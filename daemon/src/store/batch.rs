@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::chains::{self, Tails};
+use super::connection::Change;
 use super::item::read_bytes;
 use super::transaction::Transaction;
-use super::{Effects, Error, Header, Item, Phase, Result, State, Store};
+use super::{Effects, Header, Item, Phase, Result, State, Store};
 use crate::model::{Digest, Lane, Millis};
 
 /// A claim brings an item's bytes with it up to this size. A longer one is read when there is memory for it.
@@ -87,7 +88,7 @@ pub struct Committed {
 }
 
 impl Store {
-    /// One bad write fails the whole batch with [`Error::Refused`] or [`Error::Fenced`]; the caller finds which.
+    /// One bad write fails the whole batch with `Refused` or `Fenced`; the caller finds which.
     pub async fn commit(&self, batch: Batch<'_>) -> Result<Committed> {
         self.require_room(batch.writes).await?;
         let work = async |tx: &mut Transaction| {
@@ -113,12 +114,10 @@ async fn finish(tx: &mut Transaction, finishes: &[&Finish]) -> Result<()> {
         "DELETE FROM unfinished USING {batch} WHERE seq = column1 AND fence = column2 AND phase + 0 = 1",
     );
     let fences = finishes.iter().map(|finish| [finish.before.seq.into(), finish.before.fence.into()]).collect();
-    if tx.db.batch(sql, fences).await?.changed != finishes.len() as u64 {
-        return Err(Error::Fenced);
-    }
+    tx.db.write(Change { fenced: true, ..Change::to("unfinished", sql) }, fences).await?;
     let (mut afters, mut deleted, mut left) = (Vec::with_capacity(finishes.len()), Vec::new(), Vec::new());
     for Finish { before, after } in finishes {
-        tx.effects.count_state(before, -1);
+        tx.effects.count(before, -1);
         match after {
             Some(after) => afters.push(after),
             None => deleted.push(before.seq),
@@ -194,9 +193,9 @@ async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
             }
         };
         for Claimed { item: Item { state, .. }, .. } in &mut claimed {
-            tx.effects.count_state(state, -1);
+            tx.effects.count(state, -1);
             state.start(run, batch.now, false);
-            tx.effects.count_state(state, 1);
+            tx.effects.count(state, 1);
         }
         all.push((claimed, next));
     }
@@ -206,7 +205,9 @@ async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
         tx.db.either("UPDATE OR ROLLBACK", "UPDATE")
     );
     let seqs = all.iter().flat_map(|(claimed, _)| claimed).map(|claimed| claimed.item.state.seq);
-    tx.db.write(&sql, seqs.map(|seq| [seq.into(), run.into(), batch.now.into()]).collect()).await?;
+    tx.db
+        .write(Change::to("unfinished", &sql), seqs.map(|seq| [seq.into(), run.into(), batch.now.into()]).collect())
+        .await?;
     Ok(all)
 }
 
@@ -223,7 +224,7 @@ async fn read_due(tx: &mut Transaction, claim: &Claim, now: Millis) -> Result<Ve
     );
     let Claim { lane, count, from } = claim;
     // This very transaction may have made something due earlier.
-    let from = tx.effects.due.get(lane).map_or(*from, |due| *due.min(from));
+    let from = tx.effects.of(lane).due.map_or(*from, |due| due.min(*from));
     let args = [(&lane.queue).into(), (&lane.target.0).into(), from.into(), now.into(), (*count as i64).into()];
     let rows = tx.db.fetch(&sql, &args).await?;
     let read = |row: &super::connection::Row| {

@@ -54,7 +54,7 @@ pub async fn move_up(tx: &mut Transaction, left: &[&State]) -> Result<()> {
     let sql = "UPDATE finished SET place = NULL WHERE seq IN (
                    SELECT f.seq FROM {batch} CROSS JOIN finished f
                    WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
-    tx.db.write(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
+    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
     promote(tx, left.iter().filter_map(|state| Some(state.order?.chain)).collect()).await
 }
 
@@ -65,9 +65,10 @@ pub async fn promote(tx: &mut Transaction, chains: BTreeSet<i64>) -> Result<()> 
                RETURNING queue, target, at, cause";
     for row in tx.db.batch(sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows {
         let (lane, cause) = (read_lane(&row, 0)?, row.get::<Option<&str>>(3)?.map(Name::from));
-        tx.effects.count(&lane, Phase::Blocked, cause.as_ref(), -1);
-        tx.effects.count(&lane, Phase::Waiting, cause.as_ref(), 1);
-        tx.effects.falls_due(&lane, row.get(2)?);
+        let effects = tx.effects.of(&lane);
+        effects.count(Phase::Blocked, cause.as_ref(), -1);
+        effects.count(Phase::Waiting, cause.as_ref(), 1);
+        effects.falls_due(row.get(2)?);
     }
     Ok(())
 }

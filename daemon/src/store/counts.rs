@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::connection::Arg;
+use super::connection::Change;
 use super::item::{read_lane, read_phase};
 use super::transaction::Transaction;
 use super::{Phase, Result, Store};
@@ -46,17 +46,19 @@ pub struct CauseCount {
 }
 
 pub(super) async fn add(tx: &mut Transaction, slot: i64) -> Result<()> {
-    fn row<'a>(slot: i64, lane: &'a Lane, phase: i64, cause: &'a str, change: i64) -> [Arg<'a>; 6] {
-        [slot.into(), (&lane.queue).into(), (&lane.target.0).into(), phase.into(), cause.into(), change.into()]
+    let mut rows = Vec::new();
+    // Sorted, so that nodes touch shared rows in one order.
+    for (lane, effects) in tx.effects.lanes.iter().collect::<BTreeMap<_, _>>() {
+        let phases = (effects.counts.iter())
+            .map(|((phase, cause), change)| (*phase as i64, cause.as_deref().unwrap_or_default(), *change));
+        for (phase, cause, change) in phases.chain([(ARRIVED, "", effects.arrivals)]).filter(|(.., n)| *n != 0) {
+            let (queue, target) = ((&lane.queue).into(), (&lane.target.0).into());
+            rows.push([slot.into(), queue, target, phase.into(), cause.into(), change.into()]);
+        }
     }
-    let phases =
-        (tx.effects.counts.iter().filter(|(_, change)| **change != 0)).map(|((lane, phase, cause), change)| {
-            row(slot, lane, *phase as i64, cause.as_deref().unwrap_or_default(), *change)
-        });
-    let arrivals = tx.effects.arrivals.iter().map(|(lane, count)| row(slot, lane, ARRIVED, "", *count));
     let sql = "INSERT INTO counts SELECT * FROM {batch} WHERE true
                ON CONFLICT (slot, queue, target, phase, cause) DO UPDATE SET n = counts.n + excluded.n";
-    tx.db.write(sql, phases.chain(arrivals).collect()).await
+    tx.db.write(Change::to("counts", sql), rows).await
 }
 
 impl Store {
@@ -127,7 +129,7 @@ impl Store {
             );
             for row in tx.db.fetch(&sql, &[self.slot.into()]).await? {
                 let cause = Name::from(row.get::<&str>(3)?);
-                tx.effects.count(&read_lane(&row, 0)?, read_phase(&row, 2)?, Some(&cause), row.get(4)?);
+                tx.effects.of(&read_lane(&row, 0)?).count(read_phase(&row, 2)?, Some(&cause), row.get(4)?);
             }
             Ok(())
         };

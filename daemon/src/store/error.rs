@@ -28,6 +28,8 @@ impl Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match &error {
+            // The schema has one check, on the table `fenced`.
+            sqlx::Error::Database(cause) if cause.is_check_violation() => Self::Fenced,
             sqlx::Error::Database(cause) => {
                 let code = cause.code().unwrap_or_default();
                 let about_the_data = match cause.try_downcast_ref::<sqlx::sqlite::SqliteError>() {

@@ -14,6 +14,7 @@ mod chains;
 mod clock;
 mod connection;
 mod counts;
+mod effects;
 mod error;
 mod item;
 mod nodes;
@@ -32,6 +33,7 @@ pub use batch::{Batch, Claim, Claimed, Committed, Finish, Placed, Write};
 pub use clock::Clock;
 use connection::{Connection, Pool};
 pub use counts::{CauseCount, Counts, LaneCount};
+pub use effects::Effects;
 pub use error::Error;
 pub use item::{Header, Item, Order, Phase, State, Stored};
 pub use nodes::NodeRow;
@@ -40,7 +42,6 @@ pub use read::{Query, Scan};
 pub use revise::Revision;
 pub use settings::Setting;
 use tokio::sync::Mutex;
-pub use transaction::Effects;
 use transaction::Transaction;
 
 use crate::config::StoreAddress;
@@ -189,7 +190,7 @@ impl Store {
         };
         let mut transaction = Transaction::new(connection);
         let result = async {
-            transaction.db.begin().await?;
+            transaction.db.begin();
             let value = work(&mut transaction).await?;
             counts::add(&mut transaction, self.slot).await?;
             transaction.db.commit().await.map_err(Error::while_committing)?;

@@ -23,7 +23,7 @@ pub struct NodeRow {
 /// Gives the node a slot that no other has, and the highest sequence number so far.
 pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: Duration) -> Result<(i64, i64)> {
     let now = db.either(NOW[0], NOW[1]);
-    db.begin().await?;
+    db.begin();
     db.lock([0].into_iter()).await?;
     // SQLite's one daemon holds the lock file, so whoever was here before is dead, whatever the lease says.
     let gone =

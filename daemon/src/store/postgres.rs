@@ -11,6 +11,7 @@ use super::error::migration_failed;
 use super::{Backend, Opened, Result, Vitals};
 
 const CHANNEL: &str = "raincheck";
+const FRESH: Duration = Duration::from_millis(20);
 
 pub struct Server {
     pub location: String,
@@ -52,6 +53,11 @@ pub async fn open(url: &str, node: &str, run: i64, lease: Duration) -> anyhow::R
         PgPoolOptions::new()
             .max_connections(size)
             .acquire_timeout(Duration::from_secs(patience))
+            // Only a connection that has sat idle is worth a trip to ask whether it still works.
+            .test_before_acquire(false)
+            .before_acquire(|connection, age| {
+                Box::pin(async move { Ok(age.idle_for < FRESH || connection.ping().await.is_ok()) })
+            })
             .after_connect(move |connection, _| {
                 let settings = sqlx::raw_sql(AssertSqlSafe(settings.clone()));
                 Box::pin(async move { connection.execute(settings).await.map(drop) })

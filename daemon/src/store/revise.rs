@@ -86,7 +86,7 @@ impl Store {
             );
             let mut seqs = Vec::new();
             for row in tx.db.fetch(&sql, &[now.into(), (limit as i64).into()]).await? {
-                tx.effects.count(&read_lane(&row, 1)?, read_phase(&row, 3)?, None, -1);
+                tx.effects.of(&read_lane(&row, 1)?).count(read_phase(&row, 3)?, None, -1);
                 seqs.push(row.get(0)?);
             }
             tx.forget(&seqs).await?;
@@ -144,7 +144,7 @@ async fn rejoin(tx: &mut Transaction, before: &State, revision: Revision) -> Res
     let (Some(after), Some(order)) = (revision.after, before.order) else { return Ok(false) };
     tx.effects.arrive(&after);
     if !put_in_chain(tx, after, revision.force).await? {
-        *tx.effects.arrivals.entry(before.lane.clone()).or_default() -= 1;
+        tx.effects.of(&before.lane).arrivals -= 1;
         return Ok(false);
     }
     tx.take(&[before]).await?;

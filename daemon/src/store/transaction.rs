@@ -1,50 +1,7 @@
 //! The few moves that every change is made of. Each notes its effect on the counts as it goes.
 
-use std::collections::{BTreeMap, HashMap};
-
-use super::connection::Connection;
-use super::{Item, Phase, Result, State};
-use crate::model::{Lane, Millis, Name};
-
-/// What a transaction did, for those who wait on such things.
-#[derive(Debug, Default)]
-pub struct Effects {
-    /// Changes in the number of items. Sorted, so that nodes touch shared rows in one order.
-    pub(super) counts: BTreeMap<(Lane, Phase, Option<Name>), i64>,
-    /// Items that were not scheduled and now are.
-    pub(super) arrivals: HashMap<Lane, i64>,
-    /// For each lane that has new waiting items, the earliest due time among them.
-    pub due: HashMap<Lane, Millis>,
-    /// Items that succeeded, broke, were cancelled or were deleted.
-    pub ended: Vec<i64>,
-}
-
-impl Effects {
-    /// The change in each queue's depth; a queue may come up more than once.
-    pub fn depth_changes(&self) -> impl Iterator<Item = (&Name, i64)> {
-        self.counts
-            .iter()
-            .filter(|((_, phase, _), _)| phase.is_pending())
-            .map(|((lane, ..), change)| (&lane.queue, *change))
-    }
-
-    pub(super) fn count(&mut self, lane: &Lane, phase: Phase, cause: Option<&Name>, change: i64) {
-        let cause = cause.filter(|_| !phase.is_finished()).cloned();
-        *self.counts.entry((lane.clone(), phase, cause)).or_default() += change;
-    }
-
-    pub(super) fn count_state(&mut self, state: &State, change: i64) {
-        self.count(&state.lane, state.phase, state.cause.as_ref(), change);
-    }
-
-    pub(super) fn arrive(&mut self, state: &State) {
-        *self.arrivals.entry(state.lane.clone()).or_default() += i64::from(state.phase.is_pending());
-    }
-
-    pub(super) fn falls_due(&mut self, lane: &Lane, at: Millis) {
-        self.due.entry(lane.clone()).and_modify(|earliest| *earliest = at.min(*earliest)).or_insert(at);
-    }
-}
+use super::connection::{Arg, Change, Connection};
+use super::{Effects, Item, Phase, Result, State};
 
 pub struct Transaction {
     pub db: Connection,
@@ -75,16 +32,16 @@ impl Transaction {
                 body[..].into(),
             ]);
         }
-        self.db.write(&format!("{} INTO items SELECT * FROM {{batch}}", self.insert_verb()), rows).await
+        self.add("items", rows).await
     }
 
     /// Adds state rows, each to the table for its phase.
     pub async fn put(&mut self, states: &[&State]) -> Result<()> {
         for state in states {
             self.bytes_written += state.progress.len() + state.order.map_or(200, |_| 2048);
-            self.effects.count_state(state, 1);
+            self.effects.count(state, 1);
             match state.phase {
-                Phase::Waiting => self.effects.falls_due(&state.lane, state.at),
+                Phase::Waiting => self.effects.of(&state.lane).falls_due(state.at),
                 Phase::Running | Phase::Blocked => {}
                 Phase::Broken | Phase::Succeeded | Phase::Cancelled => self.effects.ended.push(state.seq),
             }
@@ -92,20 +49,21 @@ impl Transaction {
         for table in ["unfinished", "finished"] {
             let rows: Vec<_> =
                 states.iter().filter(|state| state.phase.table() == table).map(|state| state.args()).collect();
-            self.db.write(&format!("{} INTO {table} SELECT * FROM {{batch}}", self.insert_verb()), rows).await?;
+            self.add(table, rows).await?;
         }
         Ok(())
     }
 
-    /// Any failure rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
-    fn insert_verb(&self) -> &'static str {
-        self.db.either("INSERT OR ROLLBACK", "INSERT")
+    async fn add<const N: usize>(&mut self, table: &'static str, rows: Vec<[Arg<'_>; N]>) -> Result<()> {
+        // Any failure rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
+        let sql = format!("{} INTO {table} SELECT * FROM {{batch}}", self.db.either("INSERT OR ROLLBACK", "INSERT"));
+        self.db.write(Change::to(table, &sql), rows).await
     }
 
     /// Removes state rows that this transaction has read and locked.
     pub async fn take(&mut self, states: &[&State]) -> Result<()> {
         for state in states {
-            self.effects.count_state(state, -1);
+            self.effects.count(state, -1);
         }
         for table in ["unfinished", "finished"] {
             self.delete(table, states.iter().filter(|state| state.phase.table() == table).map(|state| state.seq))
@@ -120,9 +78,10 @@ impl Transaction {
         self.delete("items", seqs.iter().copied()).await
     }
 
-    async fn delete(&mut self, table: &str, seqs: impl Iterator<Item = i64>) -> Result<()> {
+    async fn delete(&mut self, table: &'static str, seqs: impl Iterator<Item = i64>) -> Result<()> {
         let rows: Vec<_> = seqs.map(|seq| [seq.into()]).collect();
         self.bytes_written += 400 * rows.len();
-        self.db.write(&format!("DELETE FROM {table} WHERE seq IN (SELECT column1 FROM {{batch}})"), rows).await
+        let sql = format!("DELETE FROM {table} WHERE seq IN (SELECT column1 FROM {{batch}})");
+        self.db.write(Change::to(table, &sql), rows).await
     }
 }

@@ -122,6 +122,39 @@ fn a_late_end_is_fenced_out_with_all_that_it_would_have_stored() {
 }
 
 #[test]
+fn a_commit_of_any_size_and_mix_stores_exactly_its_rows_or_none() {
+    with_store(async |store| {
+        let (mut random, mut running, mut expected) = (StdRng::seed_from_u64(1), Vec::new(), BTreeMap::new());
+        for size in [1, 3, 40, 33, 5, 100, 300, 600, 256, 0] {
+            let mut writes = Vec::new();
+            // In some commits every row has the same columns filled, and in others not.
+            let oddity = [0.0, 0.1, 1.0][random.random_range(0..3)];
+            for state in running.drain(..) {
+                let write = finish(&state, if random.random_bool(oddity) { Phase::Broken } else { Phase::Succeeded });
+                expected.extend(write.finish.clone().and_then(|finish| finish.after).map(|after| (after.seq, after)));
+                writes.push(write);
+            }
+            for _ in 0..size {
+                let mut new = item(&store, 1, None);
+                new.state.error = random.random_bool(oddity).then(|| format!("{}", new.state.seq));
+                writes.push(Write { start: true, ..accept(&new) });
+            }
+            let never_claimed = finish(&item(&store, 1, None).state, Phase::Succeeded);
+            assert_eq!(commit(&store, &[&writes[..], &[never_claimed]].concat(), 0).await.unwrap_err(), Error::Fenced);
+            for placed in commit(&store, &writes, 0).await.unwrap().placed {
+                if let Placed::Stored(state) = placed {
+                    expected.insert(state.seq, State::clone(&state));
+                    running.push(*state);
+                }
+            }
+            let stored = store.list(&find(&store, Filter::default()).await).await.unwrap();
+            let stored: BTreeMap<_, _> = stored.into_iter().map(|one| (one.item.state.seq, one.item.state)).collect();
+            assert_eq!((running.len(), &stored), (size, &expected));
+        }
+    });
+}
+
+#[test]
 fn a_bad_row_stores_nothing_and_spoils_nothing() {
     with_store(async |store| {
         let (twice, other) = (item(&store, 1, None), item(&store, 1, None));

@@ -1,11 +1,16 @@
 //! One way to run a statement on either database.
 //!
 //! Statements are the store's own text, with `$1` placeholders. Users' text is only ever bound.
+//!
+//! A trip to the database and back, even to SQLite's thread, costs more than most statements do. So a transaction's
+//! writes are held until something must be read, and then sent together. An ordinary commit is one trip.
 
 mod postgres;
+mod rows;
 mod sqlite;
 mod values;
 
+use rows::Rows;
 pub use values::{Arg, Ran, Row};
 
 use super::Result;
@@ -22,10 +27,11 @@ pub enum Pool {
 }
 
 impl Pool {
+    /// The wait is boxed, or every read would carry the room that connecting needs.
     pub async fn connection(&self) -> Result<Connection> {
         Ok(match self {
-            Self::Sqlite(pool) => Connection::Sqlite(sqlite::Link::new(pool.acquire().await?)),
-            Self::Postgres(pool) => Connection::Postgres(postgres::Link::new(pool.acquire().await?)),
+            Self::Sqlite(pool) => Connection::Sqlite(sqlite::Link::new(Box::pin(pool.acquire()).await?)),
+            Self::Postgres(pool) => Connection::Postgres(postgres::Link::new(Box::pin(pool.acquire()).await?)),
         })
     }
 
@@ -43,6 +49,21 @@ impl Pool {
     /// The first for SQLite, the second for PostgreSQL.
     pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
         if matches!(self, Self::Sqlite(_)) { sqlite } else { postgres }
+    }
+}
+
+/// A statement that reads and changes only the rows of `table` whose keys are in its batch's first column.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    pub table: &'static str,
+    pub sql: &'a str,
+    /// Unless it changes one row for each of the batch's, the transaction fails with [`super::Error::Fenced`].
+    pub fenced: bool,
+}
+
+impl<'a> Change<'a> {
+    pub fn to(table: &'static str, sql: &'a str) -> Self {
+        Self { table, sql, fenced: false }
     }
 }
 
@@ -70,20 +91,17 @@ impl Connection {
         rows.first().map_or(Ok(0), |row| row.get(0))
     }
 
-    pub async fn begin(&mut self) -> Result<()> {
+    pub fn begin(&mut self) {
         match self {
-            Self::Sqlite(link) => {
-                link.begin();
-                Ok(())
-            }
-            Self::Postgres(link) => link.run("BEGIN", &[]).await.map(drop),
+            Self::Sqlite(link) => link.begin(),
+            Self::Postgres(link) => link.begin(),
         }
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         match self {
             Self::Sqlite(link) => link.commit().await,
-            Self::Postgres(link) => link.run("COMMIT", &[]).await.map(drop),
+            Self::Postgres(link) => link.commit().await,
         }
     }
 
@@ -91,7 +109,7 @@ impl Connection {
     pub async fn roll_back(&mut self) -> bool {
         match self {
             Self::Sqlite(link) => link.roll_back().await,
-            Self::Postgres(link) => link.run("ROLLBACK", &[]).await.is_ok(),
+            Self::Postgres(link) => link.roll_back().await,
         }
     }
 
@@ -123,19 +141,17 @@ impl Connection {
     pub async fn batch<const N: usize>(&mut self, sql: &str, rows: Vec<[Arg<'_>; N]>) -> Result<Ran> {
         match self {
             _ if rows.is_empty() => Ok(Ran::default()),
-            Self::Sqlite(link) => link.batch(sql, rows.as_flattened(), N).await,
-            Self::Postgres(link) => link.batch(sql, rows.as_flattened(), N).await,
+            Self::Sqlite(link) => link.batch(sql, Rows::new(&rows)).await,
+            Self::Postgres(link) => link.batch(sql, Rows::new(&rows)).await,
         }
     }
 
-    /// As [`Self::batch`], in a transaction, for a statement whose result is not needed. It may be held back until
-    /// the next call, which then gives any error.
-    pub async fn write<const N: usize>(&mut self, sql: &str, rows: Vec<[Arg<'_>; N]>) -> Result<()> {
+    /// As [`Self::batch`], in a transaction. It may be held back until a later call, which then gives any error.
+    pub async fn write<const N: usize>(&mut self, change: Change<'_>, rows: Vec<[Arg<'_>; N]>) -> Result<()> {
         match self {
-            Self::Sqlite(link) if (1..=sqlite::MOST_HELD_ROWS).contains(&rows.len()) => {
-                link.hold(sql, rows.as_flattened(), N)
-            }
-            _ => self.batch(sql, rows).await.map(drop),
+            _ if rows.is_empty() => Ok(()),
+            Self::Sqlite(link) => link.write(change, Rows::new(&rows)).await,
+            Self::Postgres(link) => link.write(change, Rows::new(&rows)).await,
         }
     }
 }

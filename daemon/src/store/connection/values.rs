@@ -16,6 +16,28 @@ pub enum Arg<'a> {
     Blob(Option<&'a [u8]>),
 }
 
+impl<'a> Arg<'a> {
+    pub(super) fn is_null(self) -> bool {
+        matches!(self, Self::Int(None) | Self::Name(None) | Self::Blob(None))
+    }
+
+    pub(super) fn int(self) -> Option<i64> {
+        if let Self::Int(number) = self { number } else { None }
+    }
+
+    pub(super) fn blob(self) -> Option<&'a [u8]> {
+        if let Self::Blob(bytes) = self { bytes } else { None }
+    }
+
+    pub(super) fn text(self) -> Option<&'a str> {
+        match self {
+            Self::Name(name) => name.map(|name| &**name),
+            Self::Text(text) => Some(text),
+            Self::Int(_) | Self::Blob(_) => None,
+        }
+    }
+}
+
 macro_rules! into_arg {
     ($($from:ty => $make:expr),*) => {$(
         impl<'a> From<$from> for Arg<'a> {
@@ -30,21 +52,26 @@ into_arg!(
     Option<&'a Arc<str>> => Arg::Name, &'a [u8] => Arg::Blob, Option<&'a [u8]> => Arg::Blob
 );
 
-pub(super) fn bind<'a, A: Arguments>(bound: &mut A, args: &[Arg<'a>]) -> Result<()>
+/// Binds the first `count` of `args`.
+pub(super) fn bind<'a, A: Arguments>(bound: &mut A, args: impl IntoIterator<Item = Arg<'a>>, count: usize) -> Result<()>
 where
     Option<i64>: Encode<'a, A::Database> + Type<A::Database>,
     Option<Arc<str>>: Encode<'a, A::Database> + Type<A::Database>,
     &'a str: Encode<'a, A::Database> + Type<A::Database>,
     Option<&'a [u8]>: Encode<'a, A::Database> + Type<A::Database>,
 {
-    bound.reserve(args.len(), 0);
-    let add = |arg: &Arg<'a>| match *arg {
+    bound.reserve(count, 0);
+    let add = |arg| match arg {
         Arg::Int(value) => bound.add(value),
         Arg::Name(value) => bound.add(value.cloned()),
         Arg::Text(value) => bound.add(value),
         Arg::Blob(value) => bound.add(value),
     };
-    args.iter().try_for_each(add).map_err(|cause| Error::Refused(cause.to_string()))
+    args.into_iter().take(count).try_for_each(add).map_err(unbindable)
+}
+
+pub(super) fn unbindable(cause: sqlx::error::BoxDynError) -> Error {
+    Error::Refused(cause.to_string())
 }
 
 pub enum Row {
