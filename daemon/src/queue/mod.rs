@@ -12,6 +12,7 @@
 
 mod actions;
 mod cause;
+mod detail;
 mod dispatch;
 mod document;
 mod lease;
@@ -27,13 +28,14 @@ use std::sync::Arc;
 
 pub use actions::{Action, Reviser};
 pub use cause::{SAYING, cause_of};
+pub use detail::{detail, reply_view};
 pub use dispatch::{Gate, QueueRule, Rules};
 pub use document::{Audience, status_document};
 use futures::TryFutureExt;
 pub use lease::Lease;
 pub use mask::{Mask, without_credentials};
 use parking_lot::Mutex;
-pub use portable::{detail, export, import, reply_view};
+pub use portable::{export, import};
 pub use stored::{Entry, Facts, Progress, Unpacked};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;

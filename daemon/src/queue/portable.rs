@@ -1,18 +1,16 @@
-//! An item outside the store: shown in full, exported, and imported again.
+//! An item outside the store: exported, and imported again.
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use raincheck_common::data::Data;
-use raincheck_common::item::{Detail, HistoryEntry, Reason, Record, ReplyView, RequestView, Status};
+use raincheck_common::item::{Detail, HistoryEntry, Reason, Record, RequestView, Status};
 use raincheck_common::text::visible;
 use serde::{Deserialize, Serialize};
 
 use super::stored::encode;
-use super::{Audience, Entry, Facts, Progress, Unpacked, Work, cause_of};
-use crate::model::{
-    Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Target, TargetKind, time,
-};
+use super::{Audience, Entry, Facts, Progress, Unpacked, Work, cause_of, detail};
+use crate::model::{Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Target, TargetKind};
 use crate::store::{self, Header, Item, Order, Phase, State, Stored};
 
 /// What an export holds beside the fields that people read. It is written as an array, like the stored values.
@@ -31,66 +29,6 @@ struct Internal {
     edition: u32,
     quiet: bool,
     sensitive_headers: Vec<String>,
-}
-
-fn pairs(headers: &HeaderMap) -> Vec<(String, Data)> {
-    headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect()
-}
-
-fn request_view(request: &Request) -> RequestView {
-    RequestView {
-        method: request.method.to_string(),
-        path: request.path.clone(),
-        query: request.query.clone(),
-        headers: pairs(&request.message.headers),
-        body: request.message.body[..].into(),
-        params: request.params.clone(),
-        operation: request.operation.clone(),
-        caller: request.caller.as_ref().map(|caller| caller.name.clone()),
-    }
-}
-
-/// With `message` in place of the reply's own, which may need masking.
-pub fn reply_view(reply: &Reply, message: &Message) -> ReplyView {
-    ReplyView {
-        status: reply.status.as_u16(),
-        headers: pairs(&message.headers),
-        body: message.body[..].into(),
-        cut: reply.cut,
-    }
-}
-
-pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> {
-    let Unpacked { request, progress, .. } = Unpacked::of(&stored.item)?;
-    let shown = |message: &Message| match audience {
-        Audience::Caller => Some(message.clone()),
-        Audience::Administrator(mask) => Some(mask.message(message)),
-        Audience::Observer => None,
-    };
-    let entry = |entry: Entry| HistoryEntry {
-        attempt: entry.attempt,
-        node: entry.node,
-        started_at: time(entry.started_at),
-        duration_ms: entry.duration_ms,
-        verdict: entry.verdict,
-        error: entry.error.map(|error| audience.error(&error)),
-        body: entry
-            .body
-            .and_then(|body| Some(shown(&Message::new(request.message.headers.clone(), body))?.body[..].into())),
-    };
-    Ok(Detail {
-        item: audience.document(stored)?,
-        reply: progress.result.as_ref().and_then(|reply| match audience {
-            Audience::Administrator(mask) => Some(reply_view(reply, &mask.result(reply, &progress.credentials))),
-            _ => Some(reply_view(reply, &shown(&reply.message)?)),
-        }),
-        history: progress.history.into_iter().map(entry).collect(),
-        request: match audience {
-            Audience::Caller => Some(request_view(&request)),
-            Audience::Administrator(mask) => Some(request_view(&mask.request(&request))),
-            Audience::Observer => None,
-        },
-    })
 }
 
 pub fn export(stored: &Stored) -> store::Result<Record> {
