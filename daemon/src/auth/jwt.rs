@@ -45,7 +45,7 @@ struct Keys {
 impl Issuer {
     pub fn new(config: &config::Oauth2) -> anyhow::Result<Self> {
         let mut validation = Validation::default();
-        validation.set_issuer(config.issuer.as_slice());
+        validation.set_issuer(config.issuer.as_ref().map(|issuer| issuer.expose()).as_slice());
         validation.set_audience(config.audience.as_slice());
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.validate_nbf = true;

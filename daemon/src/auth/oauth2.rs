@@ -69,7 +69,8 @@ impl Provider {
         let claims: Value = asked.await.context("introspection")?;
         let is_active = claims["active"].as_bool().context("the introspection reply has no `active`")?;
         // Providers may leave the issuer out, since they are the one being asked.
-        let is_ours = self.config.issuer.as_ref().is_none_or(|ours| claims.get("iss").is_none_or(|iss| iss == ours));
+        let is_ours =
+            self.config.issuer.as_ref().is_none_or(|ours| claims.get("iss").is_none_or(|iss| iss == ours.expose()));
         let is_for_us = self.config.audience.as_deref().is_none_or(|us| match &claims["aud"] {
             Value::Array(audiences) => audiences.iter().any(|audience| audience == us),
             audience => audience == us,

@@ -30,7 +30,7 @@ pub enum Auth {
 #[serde(deny_unknown_fields)]
 pub struct Oauth2 {
     /// Exactly as the tokens' `iss` has it.
-    pub issuer: Option<String>,
+    pub issuer: Option<Secret>,
     pub audience: Option<String>,
     /// By default, the one that the issuer's OpenID configuration names.
     pub jwks_url: Option<Url>,
@@ -54,7 +54,8 @@ impl Oauth2 {
         match &self.jwks_url {
             Some(url) => Some((**url).clone()),
             None => {
-                format!("{}/.well-known/openid-configuration", self.issuer.as_ref()?.trim_end_matches('/')).parse().ok()
+                let issuer = self.issuer.as_ref()?.expose().trim_end_matches('/');
+                format!("{issuer}/.well-known/openid-configuration").parse().ok()
             }
         }
     }

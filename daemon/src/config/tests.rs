@@ -140,6 +140,17 @@ fn an_error_does_not_quote_a_secret() {
 }
 
 #[test]
+fn an_issuer_is_a_url_like_any_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "[auth.a]\ntype = 'oauth2'\naudience = 'loans'\nissuer = { file = 'issuer' }";
+    let read = |secrets| parse(text, &folder.path().join("raincheck.toml"), secrets).unwrap();
+    read(Secrets::Skip);
+    std::fs::write(folder.path().join("issuer"), "https://id.example\n").unwrap();
+    let Auth::Oauth2(auth) = &read(Secrets::Read).auths["a"] else { panic!("another kind") };
+    assert_eq!(auth.keys_or_discovery_url().unwrap().as_str(), "https://id.example/.well-known/openid-configuration");
+}
+
+#[test]
 fn a_file_saved_on_windows_is_the_same_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("raincheck.toml");

@@ -3,7 +3,9 @@
 use argon2::password_hash::phc::PasswordHash;
 
 use super::Checker;
-use crate::config::{Auth, ClientTls, Connector, ConnectorAuth, Ldap, Oauth2, Operator, Package, Signature, Url};
+use crate::config::{
+    Auth, ClientTls, Connector, ConnectorAuth, Ldap, Oauth2, Operator, Package, Secret, Signature, Url,
+};
 use crate::expr::suggest;
 use crate::model::Name;
 
@@ -78,7 +80,7 @@ impl Checker<'_> {
             self.require(auth.client_id.is_none() && auth.client_secret.is_none(), "", cause);
             if let Some(url) = &auth.jwks_url {
                 self.web_url("jwks_url", url);
-            } else if auth.issuer.is_some() {
+            } else if auth.issuer.as_ref().is_some_and(Secret::was_read) {
                 let is_url = auth.keys_or_discovery_url().is_some_and(|url| ["http", "https"].contains(&url.scheme()));
                 self.require(is_url, "issuer", "it is not a URL, so its keys cannot be found; add `jwks_url`");
             }
