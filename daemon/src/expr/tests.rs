@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Expr, Scope};
-use crate::model::{Message, Minter, Request};
+use crate::model::{Checkpoint, Message, Minter, Request};
 
 const SCALARS: &[&str] = &[
     "null",
@@ -136,4 +136,7 @@ fn depth_is_limited_where_nothing_reads() {
 fn no_name_is_special() {
     let data = json!({"$serde_json::private::RawValue": "[1]"});
     assert_eq!(Message::json(&data).data(), Ok(Some(&data)));
+    let clipboard = json!({"kept": data, "others": [null, true, -1, 1.5, u64::MAX]}).as_object().unwrap().clone();
+    let stored = rmp_serde::to_vec(&Checkpoint { clipboard: clipboard.clone(), ..Checkpoint::default() }).unwrap();
+    assert_eq!(rmp_serde::from_slice::<Checkpoint>(&stored).unwrap().clipboard, clipboard);
 }

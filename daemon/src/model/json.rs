@@ -6,8 +6,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::{Number, Value};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde_json::{Map, Number, Value};
 
 /// A JSON value, however it is held.
 pub trait Json<'a>: Copy {
@@ -93,6 +93,17 @@ impl Flat {
     fn add<E>(&mut self, token: Token) -> Result<(), E> {
         self.tokens.push(token);
         Ok(())
+    }
+}
+
+/// For an object whose names a caller may have chosen. [`Value`]'s own reader takes the string under one special name
+/// for more JSON, and parses that with a fresh limit on depth.
+pub fn object<'de, D: Deserializer<'de>>(parser: D) -> Result<Map<String, Value>, D::Error> {
+    let mut flat = Flat { tokens: Vec::new(), strings: String::new() };
+    flat.deserialize(parser)?;
+    match flat.root().to_value() {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(D::Error::invalid_type(Unexpected::Other("another value"), &"an object")),
     }
 }
 

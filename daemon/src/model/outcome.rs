@@ -86,6 +86,7 @@ pub struct Checkpoint {
     pub step: usize,
     /// Of those steps as they were configured.
     pub fingerprint: Digest,
+    #[serde(deserialize_with = "super::json::object")]
     pub clipboard: Clipboard,
     pub result: Option<Reply>,
     pub calls: Vec<QueuedCall>,

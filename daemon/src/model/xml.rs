@@ -12,7 +12,7 @@ use super::parsed::{MAX_VALUES, too_many_values};
 /// As deep as the JSON parser goes.
 pub const MAX_DEPTH: usize = 128;
 /// On an element and its ancestors together, namespace declarations included.
-pub const MAX_ATTRIBUTES: usize = 512;
+const MAX_ATTRIBUTES: usize = 512;
 
 pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
     if !bytes.starts_with(b"<?xml") {
@@ -22,7 +22,7 @@ pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
     Some(declaration.encoding()?.ok()?.into_owned())
 }
 
-/// Refuses a DTD, and a document past [`MAX_DEPTH`], [`MAX_ATTRIBUTES`] or [`MAX_VALUES`].
+/// Refuses a DTD, and a document past the limits on depth, attributes or values.
 pub fn parse(text: &str) -> Result<Document<'_>, Unreadable> {
     // Most documents have too few tags and attributes in all to be past a limit, and are read only once.
     if memchr::memchr2_iter(b'<', b'=', text.as_bytes()).nth(MAX_DEPTH).is_some() {

@@ -34,8 +34,11 @@ struct Answer<'a> {
     /// Kept as written, so that no number is rounded.
     #[serde(borrow)]
     data: Option<&'a RawValue>,
-    clipboard: Option<Clipboard>,
+    clipboard: Option<Written>,
 }
+
+#[derive(Deserialize)]
+struct Written(#[serde(deserialize_with = "crate::model::json::object")] Clipboard);
 
 pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>), String> {
     let text = Message::decode(line, None).map_err(|cause| format!("it {}", cause.0))?;
@@ -63,7 +66,7 @@ pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>)
     let mut body = answer.data.map(|data| body(data, &mut headers)).unwrap_or_default();
     let cut = body.len() > max_body;
     body.truncate(max_body);
-    Ok((Reply { status, message: Message::new(headers, body), cut }, answer.clipboard))
+    Ok((Reply { status, message: Message::new(headers, body), cut }, answer.clipboard.map(|written| written.0)))
 }
 
 /// JSON, unless the worker gave a string and some other content type.
@@ -91,6 +94,14 @@ mod tests {
             assert_eq!(reply.message.header("content-length"), None);
         }
         assert!(answer(br#"{"data": 12345}"#, 4).unwrap().0.cut);
+    }
+
+    #[test]
+    fn a_clipboard_is_taken_as_it_is_written() {
+        let clipboard = json!({ "echo": { "$serde_json::private::RawValue": "[" } });
+        let (_, read) = answer(json!({ "clipboard": clipboard }).to_string().as_bytes(), 4).unwrap();
+        assert_eq!(json!(read), clipboard);
+        assert!(answer(br#"{"clipboard": [1]}"#, 4).unwrap_err().contains("wrong type"));
     }
 
     #[test]
