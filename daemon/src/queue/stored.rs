@@ -25,6 +25,7 @@ pub struct Facts {
     /// Of the request, if a repeat of its idempotency key must be the same request.
     pub fingerprint: Option<Digest>,
     /// The clipboard that its activity starts with.
+    #[serde(deserialize_with = "crate::model::json::object")]
     pub clipboard: Clipboard,
     /// Its `on_unknown` was `break`, for a node that must settle its attempt without knowing its service.
     pub break_on_unknown: bool,
