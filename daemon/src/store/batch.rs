@@ -213,12 +213,13 @@ async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<
 
 async fn read_due(tx: &mut Transaction, claim: &Claim, now: Millis) -> Result<Vec<Claimed>> {
     let size = "length(i.body) + coalesce(length(s.progress), 0)";
+    // With a bare parameter as its limit, SQLite would compile the statement again for each claim.
     let sql = format!(
         "SELECT s.seq, s.at, s.attempts, s.fence, s.chain, s.place, s.cause, s.error, s.failed_at, {size}, i.head,
                 CASE WHEN {size} <= {INLINE_BYTES} THEN i.body END, CASE WHEN {size} <= {INLINE_BYTES} THEN s.progress END, {}
          FROM unfinished s CROSS JOIN items i
          WHERE i.seq = s.seq AND s.phase = 0 AND s.queue = $1 AND s.target = $2 AND s.at BETWEEN $3 AND $4
-         ORDER BY s.at, s.seq LIMIT $5 {}",
+         ORDER BY s.at, s.seq LIMIT $5 + 0 {}",
         Header::COLUMNS,
         tx.db.either("", "FOR UPDATE OF s SKIP LOCKED")
     );
