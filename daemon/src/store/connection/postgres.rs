@@ -76,7 +76,7 @@ impl Held {
 
 /// Binds the rows, and gives the statement that reads them.
 fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result<String> {
-    let (filled, mut arrays, mut names) = (rows.filled(), Vec::new(), Vec::new());
+    let (filled, mut arrays) = (rows.filled(), Vec::new());
     for at in &filled {
         let column = rows.column(*at);
         match column.clone().next() {
@@ -85,16 +85,15 @@ fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result
             _ => bound.add(column.map(Arg::text).collect::<Vec<_>>()),
         }
         .map_err(unbindable)?;
-        arrays.push(format!("${}", bound.len()));
-        names.push(format!("column{}", arrays.len()));
+        // In a `FROM`, `unnest` would first copy each array to a table of its own.
+        arrays.push(format!("unnest(${}) AS column{}", bound.len(), arrays.len() + 1));
     }
     let columns = rows.select_list(&filled, |arg| match arg {
         Arg::Int(_) => "NULL::bigint",
         Arg::Blob(_) => "NULL::bytea",
         Arg::Name(_) | Arg::Text(_) => "NULL::text",
     });
-    let (arrays, names) = (arrays.join(","), names.join(","));
-    Ok(sql.replace("{batch}", &format!("(SELECT {columns} FROM unnest({arrays}) AS sent({names})) AS batch")))
+    Ok(sql.replace("{batch}", &format!("(SELECT {columns} FROM (SELECT {}) AS sent) AS batch", arrays.join(","))))
 }
 
 impl Link {
