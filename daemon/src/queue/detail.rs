@@ -56,7 +56,7 @@ pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> 
     Ok(Detail {
         item: audience.document(stored)?,
         reply: progress.result.as_ref().and_then(|reply| match audience {
-            Audience::Administrator(mask) => Some(reply_view(reply, &mask.result(reply, &progress.credentials))),
+            Audience::Administrator(mask) => Some(reply_view(reply, &mask.result(reply, &progress.echoes))),
             _ => Some(reply_view(reply, &shown(&reply.message)?)),
         }),
         history: progress.history.into_iter().map(entry).collect(),

@@ -43,10 +43,9 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
     let key = header.order_key.clone();
     let (key, result) = match audience {
         Audience::Caller => (key, reply.map(|reply| result(reply, &reply.message))),
-        Audience::Administrator(mask) => (
-            key.map(|key| mask.key(&key)),
-            reply.map(|reply| result(reply, &mask.result(reply, &progress.credentials))),
-        ),
+        Audience::Administrator(mask) => {
+            (key.map(|key| mask.key(&key)), reply.map(|reply| result(reply, &mask.result(reply, &progress.echoes))))
+        }
         Audience::Observer => (None, None),
     };
     Item {

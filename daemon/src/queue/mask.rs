@@ -39,15 +39,14 @@ impl Mask<'_> {
         shown
     }
 
-    /// `credentials` are those of its request.
-    pub fn result(self, reply: &Reply, credentials: &HeaderMap) -> Message {
-        let shown = self.message(&reply.message);
-        match str::from_utf8(&shown.body) {
-            Ok(text) if !credentials.is_empty() => {
-                Message::new(shown.headers.clone(), without_credentials(text, credentials).into())
-            }
-            _ => shown,
-        }
+    /// `echoes` are the places in it that repeat its request's credentials.
+    pub fn result(self, reply: &Reply, echoes: &[Range<usize>]) -> Message {
+        let Some(text) = (!echoes.is_empty()).then(|| utf8_body(reply)).flatten() else {
+            return self.message(&reply.message);
+        };
+        let mut headers = reply.message.headers.clone();
+        headers.remove(CONTENT_ENCODING);
+        self.message(&Message::new(headers, replace(&text, echoes.to_vec(), HIDDEN).into()))
     }
 
     /// Its body is also decompressed, so that it can be read.
@@ -156,11 +155,30 @@ impl Mask<'_> {
 
 /// The text without the credentials in these headers, for a result that may echo its request.
 pub fn without_credentials(text: &str, sent: &HeaderMap) -> String {
+    replace(text, find_credentials(text, sent), HIDDEN)
+}
+
+/// Where a result repeats the credentials in these headers.
+pub(super) fn echoes(reply: &Reply, sent: &HeaderMap) -> Vec<Range<usize>> {
+    let text = (!sent.is_empty()).then(|| utf8_body(reply)).flatten();
+    text.map(|text| find_credentials(&text, sent)).unwrap_or_default()
+}
+
+fn utf8_body(reply: &Reply) -> Option<String> {
+    String::from_utf8(reply.message.decoded().ok()?.into_owned()).ok()
+}
+
+fn find_credentials(text: &str, sent: &HeaderMap) -> Vec<Range<usize>> {
     /// Anything shorter would be found all over by chance.
     const SHORTEST: usize = 6;
     let credentials = sent.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
     let secrets = credentials.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
-    secrets.filter(|secret| secret.len() >= SHORTEST).fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+    let found = secrets.filter(|secret| secret.len() >= SHORTEST).flat_map(|secret| text.match_indices(secret));
+    let mut places: Vec<_> = found.map(|(at, secret)| at..at + secret.len()).collect();
+    // Of two that overlap, the one that ends later is passed last, so none of either is left.
+    places.sort_by_key(|place| (place.start, place.end));
+    places.dedup_by(|later, earlier| later.end <= earlier.end);
+    places
 }
 
 /// The ranges are in order.

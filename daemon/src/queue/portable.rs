@@ -29,6 +29,8 @@ struct Internal {
     edition: u32,
     quiet: bool,
     sensitive_headers: Vec<String>,
+    #[serde(default)]
+    echoes: Vec<std::ops::Range<usize>>,
 }
 
 pub fn export(stored: &Stored) -> store::Result<Record> {
@@ -50,6 +52,7 @@ pub fn export(stored: &Stored) -> store::Result<Record> {
         forgiven: progress.forgiven,
         edition: progress.edition,
         quiet: progress.quiet,
+        echoes: progress.echoes,
     };
     Ok(Record {
         item,
@@ -93,9 +96,10 @@ pub fn import(record: Record) -> anyhow::Result<Item> {
             cut: reply.cut,
         })
     });
-    let Internal { facts, caller, dedupe, checkpoint, forgiven, edition, quiet, sensitive_headers, .. } = internal;
+    let Internal { facts, caller, dedupe, checkpoint, forgiven, edition, quiet, sensitive_headers, echoes, .. } =
+        internal;
     let (history, result) = (history.into_iter().map(entry).collect(), result.transpose()?);
-    let progress = Progress { history, result, checkpoint, forgiven, edition, quiet, ..Progress::default() };
+    let progress = Progress { history, result, checkpoint, forgiven, edition, quiet, echoes, ..Progress::default() };
     let RequestView { method, path, query, headers, body, params, operation, .. } = request;
     let message = message(headers, body, &sensitive_headers)?;
     let request = Request { method: method.parse()?, path, query, params, operation, message, caller };

@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -71,6 +72,9 @@ pub struct Progress {
     pub credentials: HeaderMap,
     /// It is a notification, so its own end is not notified.
     pub quiet: bool,
+    /// Where the result repeats the credentials, so that it can be masked after they have been erased.
+    #[serde(default)]
+    pub echoes: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,7 +109,9 @@ impl Progress {
 
     /// Nothing at all for an item to which nothing has happened, which is most of a backlog.
     pub fn encode(&self) -> Bytes {
-        let Self { history, result: None, checkpoint: None, forgiven: 0, edition: 0, credentials, quiet: false } = self
+        let Self {
+            history, result: None, checkpoint: None, forgiven: 0, edition: 0, credentials, quiet: false, ..
+        } = self
         else {
             return encode(self);
         };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use raincheck_common::item::{Reason, Verdict};
 
 use super::cause::cause_of;
+use super::mask::echoes;
 use super::{Entry, Progress};
 use crate::config::{Backoff, Keep, OnUnknown, Processor};
 use crate::model::{Ending, Millis, Outcome, millis};
@@ -53,6 +54,7 @@ pub fn after_attempt(
         error: error.clone(),
         body: None,
     });
+    progress.echoes = reply.as_ref().map(|reply| echoes(reply, &progress.credentials)).unwrap_or_default();
     progress.result = reply;
     state.cause = error.as_deref().map(cause_of);
     state.failed_at = error.is_some().then_some(at.now);

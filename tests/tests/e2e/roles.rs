@@ -176,12 +176,15 @@ fn a_unix_group_gives_a_role() {
 }
 
 #[test]
-fn a_credential_that_a_failure_echoes_is_not_shown() {
+fn a_credential_that_a_result_echoes_is_not_shown() {
     let backend = Backend::start();
     backend.answer(|call| json!({ "you_sent": call.header("authorization") }));
-    let daemon = Daemon::start(Front::new(&backend, "async").service("reject_when = 'result.status == 200'"));
-    let id = daemon.request("POST", "/loans/1").header("authorization", "Bearer hunter22").send().receipt();
-    daemon.broken(&id);
-    let shown = json!([daemon.detail(&id), daemon.items()]).to_string();
-    assert!(shown.contains("you_sent") && !shown.contains("hunter22"), "{shown}");
+    let daemon = Daemon::start(Front::new(&backend, "async").service("reject_when = 'request.path == \"/loans/1\"'"));
+    let send = |path| daemon.request("POST", path).header("authorization", "Bearer whisper22").send().receipt();
+    let ids = [daemon.broken(&send("/loans/1")).id, daemon.succeeded(&send("/loans/2")).id];
+    for id in &ids {
+        let shown = json!([daemon.detail(id), daemon.items()]).to_string();
+        assert!(shown.contains("you_sent") && !shown.contains("whisper22"), "{shown}");
+    }
+    assert_eq!(daemon.get(&format!("/_items/{}/result", ids[1])).json()["you_sent"], "Bearer whisper22");
 }
