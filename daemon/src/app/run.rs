@@ -29,8 +29,8 @@ pub fn daemon(path: &Path) -> anyhow::Result<()> {
     let inherited = Inherited::take()?;
     let config = config::load(path, Secrets::Read)?;
     limits::apply(&config.daemon).context("cannot raise the limit on open files")?;
-    // One writer does all the storing, and more threads than this only contend to feed it.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+    // A core is left for the store. One writer does all the storing, and over eight threads only contend to feed it.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let ended = tokio.block_on(run(config, path, inherited));
     tokio.shutdown_timeout(Duration::from_secs(1));

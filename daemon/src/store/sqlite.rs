@@ -68,7 +68,7 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
         .synchronous(SqliteSynchronous::Full)
         .pragma("temp_store", "MEMORY");
     let writing = (options.clone().journal_mode(SqliteJournalMode::Wal).statement_cache_capacity(256))
-        .pragma("cache_size", "-8192")
+        .pragma("cache_size", "-4096")
         .pragma("secure_delete", "FAST")
         .pragma("journal_size_limit", (64 << 20).to_string())
         // Only a backstop: checkpoints have a thread of their own.
