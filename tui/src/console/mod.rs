@@ -15,7 +15,6 @@ mod tests;
 mod view;
 
 use std::collections::VecDeque;
-use std::future::ready;
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -35,6 +34,8 @@ use crate::commands::Output;
 
 /// The longest that a frame waits for the answer that a key has asked for, so that the two are drawn as one.
 const GATHER: Duration = Duration::from_millis(12);
+/// The least time between frames, so that a burst of keys is not drawn one by one.
+const REST: Duration = Duration::from_millis(2);
 /// With no daemon to send anything, the age of the picture still has to move.
 const TICK: Duration = Duration::from_secs(1);
 
@@ -61,6 +62,7 @@ pub async fn run(address: Address, options: &cli::Console) -> anyhow::Result<()>
 async fn interact(terminal: &mut Terminal, mut link: Link, mut state: State, look: Look) -> anyhow::Result<()> {
     // Set while the screen is behind the state.
     let mut draw_by = Some(Instant::now() + GATHER);
+    let mut rested_at = Instant::now();
     loop {
         link.keep_asking(state.queries());
         // Events that are already here come before a frame, unless that is overdue.
@@ -70,11 +72,11 @@ async fn interact(terminal: &mut Terminal, mut link: Link, mut state: State, loo
             event = terminal.next_event() => Some(event?),
             event = link.next_event() => Some(event),
             () = sleep(TICK), if state.lost.is_some() => Some(Event::Tick),
-            () = ready(()), if draw_by.is_some() && !state.is_awaiting() => None,
+            () = sleep_until(rested_at), if draw_by.is_some() && !state.is_awaiting() => None,
         };
         let Some(event) = event else {
             terminal.draw(|frame| view::draw(frame, &state, look))?;
-            draw_by = None;
+            (draw_by, rested_at) = (None, Instant::now() + REST);
             continue;
         };
         if handle(event, &mut state, terminal, &mut link).await?.is_break() {
