@@ -4,7 +4,7 @@ use raincheck_common::item::Item;
 
 use super::{Engine, Runtime};
 use crate::model::{Digest, ItemId, Name};
-use crate::queue::{Audience, Unpacked};
+use crate::queue::{Audience, Queue, Unpacked};
 use crate::store::{self, Stored};
 
 pub struct Found {
@@ -38,8 +38,8 @@ impl Engine {
     /// The item with exactly this ID. Its request has no body unless `with_body`.
     pub async fn find(&self, id: &str, with_body: bool) -> store::Result<Option<Found>> {
         let Ok(id) = id.trim().parse::<ItemId>() else { return Ok(None) };
-        let store = &self.queue.store;
-        let stored = if with_body { store.load(id.seq).await? } else { store.peek(id.seq).await? };
+        let Queue { store, lookups, .. } = &*self.queue;
+        let stored = if with_body { Box::pin(store.load(id.seq)).await? } else { lookups.peek(id.seq).await? };
         stored.filter(|stored| stored.item.header.id.matches(&id)).map(Found::new).transpose()
     }
 }

@@ -16,6 +16,7 @@ mod detail;
 mod dispatch;
 mod document;
 mod lease;
+mod lookups;
 mod mask;
 mod portable;
 mod stored;
@@ -33,6 +34,7 @@ pub use dispatch::{Gate, QueueRule, Rules};
 pub use document::{Audience, status_document};
 use futures::TryFutureExt;
 pub use lease::Lease;
+use lookups::Lookups;
 pub use mask::{Mask, without_credentials};
 use parking_lot::Mutex;
 pub use portable::{export, import};
@@ -52,6 +54,7 @@ pub struct Queue {
     pub store: Arc<Store>,
     pub node: String,
     pub lease: Lease,
+    pub lookups: Lookups,
     /// Raised for other nodes to hear of: work that this node could not start at once, or a changed setting.
     pub news: Notify,
     commands: mpsc::UnboundedSender<Command>,
@@ -68,6 +71,7 @@ impl Queue {
         let (claims, claimed) = mpsc::unbounded_channel();
         let queue = Arc::new(Self {
             lease: Lease::new(store.is_shared()),
+            lookups: Lookups::start(store.clone()),
             store,
             node,
             news: Notify::new(),
@@ -142,7 +146,7 @@ impl Queue {
     pub async fn wait(&self, seq: i64, deadline: Instant) -> store::Result<Option<Stored>> {
         let mut watcher = self.watchers.watch(seq);
         loop {
-            let stored = self.store.peek(seq).await?;
+            let stored = self.lookups.peek(seq).await?;
             let pending = stored.as_ref().is_some_and(|stored| stored.item.state.phase.is_pending());
             if !pending || Instant::now() >= deadline || self.watchers.are_released() {
                 return Ok(stored);

@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// The first request's item, or `None` if that has gone and freed the key.
 pub async fn first_request(engine: &Engine, seq: i64, fingerprint: Option<Digest>) -> Result<Option<Found>, Problem> {
     let began = Instant::now();
-    let mut stored = engine.queue.store.peek(seq).await?;
+    let mut stored = engine.queue.lookups.peek(seq).await?;
     loop {
         let Some(found) = stored.map(Found::new).transpose()? else { return Ok(None) };
         let (state, facts) = (&found.stored.item.state, &found.content.facts);

@@ -69,8 +69,17 @@ impl Store {
 
     /// Those that exist, in no order, without their requests.
     pub async fn list(&self, seqs: &[i64]) -> Result<Vec<Stored>> {
+        self.read_abridged(seqs, "NULL, NULL").await
+    }
+
+    /// As [`Self::list`], with each request's head.
+    pub async fn peek_abridged(&self, seqs: &[i64]) -> Result<Vec<Stored>> {
+        self.read_abridged(seqs, "i.head, NULL").await
+    }
+
+    async fn read_abridged(&self, seqs: &[i64], request: &str) -> Result<Vec<Stored>> {
         let long = format!("coalesce(length(s.progress), 0) > {LISTED_BYTES}");
-        self.read(seqs, &format!("CASE WHEN NOT {long} THEN s.progress END"), "NULL, NULL", &long).await
+        self.read(seqs, &format!("CASE WHEN NOT {long} THEN s.progress END"), request, &long).await
     }
 
     /// With the request's head, but not its body.

@@ -79,6 +79,20 @@ fn an_id_that_is_nearly_right_is_unknown() {
 }
 
 #[test]
+fn look_ups_at_once_each_get_their_own_item_whole() {
+    let backend = Backend::start();
+    backend.answer(|call| Reply::new(200).with_body("text/plain", &call.body));
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let bodies: Vec<_> = (0..12).map(|nth| nth.to_string().repeat(if nth % 3 == 0 { 40_000 } else { 1 })).collect();
+    let send = |body: &String| daemon.request("POST", "/loans/1").body("text/plain", body).send().receipt();
+    let ids: Vec<_> = bodies.iter().map(|body| daemon.succeeded(&send(body)).id).collect();
+    in_parallel(240, 24, |turn| {
+        let nth = turn / 2 % ids.len();
+        assert!(daemon.get(&format!("/_items/{}/result", ids[nth])).body == bodies[nth].as_bytes(), "item {nth}");
+    });
+}
+
+#[test]
 fn prefer_wait_holds_a_status_request_until_the_item_ends() {
     let backend = Backend::start();
     let gate = backend.hold();

@@ -1,0 +1,51 @@
+//! Callers' look-ups of items. Those that have gathered are read together, as writes are committed together.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use hashbrown::HashMap;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::store::{Error, Result, Store, Stored};
+
+const MOST_AT_ONCE: usize = 64;
+
+type Lookup = (i64, oneshot::Sender<Result<Option<Stored>>>);
+
+pub struct Lookups {
+    store: Arc<Store>,
+    /// Unbounded, because each look-up in it is held by a connection.
+    asked: mpsc::UnboundedSender<Lookup>,
+}
+
+impl Lookups {
+    pub fn start(store: Arc<Store>) -> Self {
+        let (asked, mut inbox) = mpsc::unbounded_channel();
+        let gathered = futures::stream::poll_fn(move |context| inbox.poll_recv(context)).ready_chunks(MOST_AT_ONCE);
+        let reader = store.clone();
+        // Two, so that one slow read does not hold up every caller.
+        tokio::spawn(async move { gathered.for_each_concurrent(2, |lookups| answer(&reader, lookups)).await });
+        Self { store, asked }
+    }
+
+    /// As [`Store::peek`]. The read begins after the call, so it sees all that was committed before.
+    pub async fn peek(&self, seq: i64) -> Result<Option<Stored>> {
+        let (reply, answer) = oneshot::channel();
+        drop(self.asked.send((seq, reply)));
+        match answer.await.map_err(|_| Error::Unavailable("the daemon is stopping".into()))? {
+            // A long result is read alone, and so is each of a group that one damaged row has spoiled.
+            Ok(Some(Stored { abridged: true, .. })) | Err(Error::Refused(_)) => Box::pin(self.store.peek(seq)).await,
+            answer => answer,
+        }
+    }
+}
+
+async fn answer(store: &Store, lookups: Vec<Lookup>) {
+    let seqs: Vec<_> = lookups.iter().map(|(seq, _)| *seq).collect();
+    let read = store.peek_abridged(&seqs).await;
+    let by_seq: HashMap<_, _> = read.iter().flatten().map(|stored| (stored.item.state.seq, stored)).collect();
+    for (seq, reply) in lookups {
+        let found = read.as_ref().map(|_| by_seq.get(&seq).copied().cloned());
+        drop(reply.send(found.map_err(Error::clone)));
+    }
+}
