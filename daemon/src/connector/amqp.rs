@@ -90,7 +90,10 @@ impl Transport {
             sent = timeout_at(deadline.at, sent) => match sent {
                 Ok(Ok(outcome)) => reply_of(outcome),
                 Ok(Err(error)) => {
-                    link.ended.cancel();
+                    // An odd word on one delivery says nothing of the others on its link.
+                    if matches!(error, SendError::LinkStateError(_) | SendError::Detached(_)) {
+                        link.ended.cancel();
+                    }
                     Err(Failure::Unknown(error.explain()))
                 }
                 Err(_) => Err(Failure::TimedOut(deadline.span)),

@@ -82,7 +82,7 @@ pub fn read(bytes: &Bytes) -> Read {
     let own = own.map_or(Ok(()), |(map, _)| add_application_properties(headers, map));
     strip_hop_by_hop(headers);
     header::remove_own(headers);
-    let properties = properties.map_or(Ok(()), |(_, section)| add_properties(headers, section));
+    let properties = properties.map_or(Ok(()), |(list, section)| add_properties(headers, list, section));
     let body = read.take_body(sections, bytes).inspect_err(|_| read.message.body = bytes.slice_ref(bare));
     read.defect = body.and(properties).and(own).err().map(|cause| format!("the message {cause}"));
     read
@@ -104,8 +104,9 @@ fn add_application_properties(headers: &mut HeaderMap, map: Encoded<'_>) -> Resu
     Ok(())
 }
 
-fn add_properties(headers: &mut HeaderMap, section: &[u8]) -> Result<(), String> {
-    let properties: Properties = serde_amqp::from_slice(section).or(Err(MALFORMED))?;
+fn add_properties(headers: &mut HeaderMap, list: Encoded<'_>, section: &[u8]) -> Result<(), String> {
+    let properties = list.is_flat_list().then(|| serde_amqp::from_slice::<Properties>(section).ok());
+    let properties = properties.flatten().ok_or(MALFORMED)?;
     for (name, text) in [
         (header::MESSAGE_ID, properties.message_id.as_ref().map(id::to_text)),
         (header::CORRELATION_ID, properties.correlation_id.as_ref().map(id::to_text)),

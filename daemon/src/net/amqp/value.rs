@@ -72,6 +72,12 @@ impl<'a> Encoded<'a> {
         Some((0..count).map(move |_| next().ok_or_else(|| MALFORMED.into())))
     }
 
+    /// Whether it is a list of simple values, each as long as it says. The library trusts a length before it reads.
+    pub fn is_flat_list(self) -> bool {
+        let elements = Some(self).filter(|list| matches!(list.code, 0x45 | 0xc0 | 0xd0)).and_then(Self::elements);
+        elements.is_some_and(|mut all| all.all(|element| element.is_ok_and(|element| !element.holds_others())))
+    }
+
     /// A map's keys, as text, and its values.
     pub fn entries(self) -> Result<impl Iterator<Item = Result<(String, Self), String>>, String> {
         let mut halves = Some(self).filter(|map| map.is_map()).and_then(Self::elements).ok_or(MALFORMED)?;
