@@ -1,6 +1,7 @@
 //! Callers' look-ups of items. Those that have gathered are read together, as writes are committed together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use hashbrown::HashMap;
@@ -9,6 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 use crate::store::{Error, Result, Store, Stored};
 
 const MOST_AT_ONCE: usize = 64;
+/// While the store is down each group takes seconds to fail, and the line behind it must not grow for ever.
+const PATIENCE: Duration = Duration::from_secs(6);
 
 type Lookup = (i64, oneshot::Sender<Result<Option<Stored>>>);
 
@@ -32,7 +35,8 @@ impl Lookups {
     pub async fn peek(&self, seq: i64) -> Result<Option<Stored>> {
         let (reply, answer) = oneshot::channel();
         drop(self.asked.send((seq, reply)));
-        match answer.await.map_err(|_| Error::Unavailable("the daemon is stopping".into()))? {
+        let answer = tokio::time::timeout(PATIENCE, answer).await.ok().and_then(|answer| answer.ok());
+        match answer.ok_or_else(|| Error::Unavailable("the store has not answered in time".into()))? {
             // A long result is read alone, and so is each of a group that one damaged row has spoiled.
             Ok(Some(Stored { abridged: true, .. })) | Err(Error::Refused(_)) => Box::pin(self.store.peek(seq)).await,
             answer => answer,
@@ -40,7 +44,11 @@ impl Lookups {
     }
 }
 
-async fn answer(store: &Store, lookups: Vec<Lookup>) {
+async fn answer(store: &Store, mut lookups: Vec<Lookup>) {
+    lookups.retain(|(_, reply)| !reply.is_closed());
+    if lookups.is_empty() {
+        return;
+    }
     let seqs: Vec<_> = lookups.iter().map(|(seq, _)| *seq).collect();
     let read = store.peek_abridged(&seqs).await;
     let by_seq: HashMap<_, _> = read.iter().flatten().map(|stored| (stored.item.state.seq, stored)).collect();
