@@ -1,6 +1,7 @@
 //! Hiding credentials and `redact` fields in what is shown. Everything else is left exactly as it is.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -39,14 +40,16 @@ impl Mask<'_> {
         shown
     }
 
-    /// `echoes` are the places in it that repeat its request's credentials.
+    /// `echoes` say where to read the credentials that it repeats. They go last, so they cannot spoil a field's name.
     pub fn result(self, reply: &Reply, echoes: &[Range<usize>]) -> Message {
-        let Some(text) = (!echoes.is_empty()).then(|| utf8_body(reply)).flatten() else {
-            return self.message(&reply.message);
-        };
-        let mut headers = reply.message.headers.clone();
-        headers.remove(CONTENT_ENCODING);
-        self.message(&Message::new(headers, replace(&text, echoes.to_vec(), HIDDEN).into()))
+        let shown = self.message(&reply.message);
+        if echoes.is_empty() {
+            return shown;
+        }
+        let text = searchable(&reply.message);
+        let secrets = echoes.iter().filter_map(|echo| text.get(echo.clone()));
+        let body = without(&String::from_utf8_lossy(&shown.body), secrets);
+        Message::new(shown.headers, body.into())
     }
 
     /// Its body is also decompressed, so that it can be read.
@@ -155,30 +158,30 @@ impl Mask<'_> {
 
 /// The text without the credentials in these headers, for a result that may echo its request.
 pub fn without_credentials(text: &str, sent: &HeaderMap) -> String {
-    replace(text, find_credentials(text, sent), HIDDEN)
+    without(text, secrets(sent))
 }
 
-/// Where a result repeats the credentials in these headers.
+/// The first place at which a result repeats each of the credentials in these headers.
 pub(super) fn echoes(reply: &Reply, sent: &HeaderMap) -> Vec<Range<usize>> {
-    let text = (!sent.is_empty()).then(|| utf8_body(reply)).flatten();
-    text.map(|text| find_credentials(&text, sent)).unwrap_or_default()
+    let text = LazyCell::new(|| searchable(&reply.message));
+    secrets(sent).filter_map(|secret| text.find(secret).map(|at| at..at + secret.len())).collect()
 }
 
-fn utf8_body(reply: &Reply) -> Option<String> {
-    String::from_utf8(reply.message.decoded().ok()?.into_owned()).ok()
+fn searchable(message: &Message) -> Cow<'_, str> {
+    let lossy = |_| String::from_utf8_lossy(&message.decoded().unwrap_or_default()).into_owned().into();
+    message.text().unwrap_or_else(lossy)
 }
 
-fn find_credentials(text: &str, sent: &HeaderMap) -> Vec<Range<usize>> {
+fn secrets(sent: &HeaderMap) -> impl Iterator<Item = &str> {
     /// Anything shorter would be found all over by chance.
     const SHORTEST: usize = 6;
     let credentials = sent.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
     let secrets = credentials.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
-    let found = secrets.filter(|secret| secret.len() >= SHORTEST).flat_map(|secret| text.match_indices(secret));
-    let mut places: Vec<_> = found.map(|(at, secret)| at..at + secret.len()).collect();
-    // Of two that overlap, the one that ends later is passed last, so none of either is left.
-    places.sort_by_key(|place| (place.start, place.end));
-    places.dedup_by(|later, earlier| later.end <= earlier.end);
-    places
+    secrets.filter(|secret| secret.len() >= SHORTEST)
+}
+
+fn without<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
+    secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
 }
 
 /// The ranges are in order.
@@ -189,6 +192,24 @@ fn replace(text: &str, ranges: Vec<Range<usize>>, with: &str) -> String {
         at = range.end;
     }
     shown + text.get(at..).unwrap_or_default()
+}
+
+#[test]
+fn an_echo_is_hidden_in_any_charset_and_does_not_uncover_a_named_field() {
+    let sent = [("x-token", "whisper22"), ("x-auth-type", "password")];
+    let sent = sent.map(|(name, value)| (name.parse().unwrap(), HeaderValue::from_static(value))).into_iter().collect();
+    let body = b"{\"password\": \"swordfish\", \"caf\xe9\": [\"whisper22\", \"whisper22\"]}";
+    for (content_type, names) in [
+        ("application/json; charset=latin1", &["password".to_owned()][..]),
+        ("application/json; charset=latin1", &[]),
+        ("application/json", &[]),
+    ] {
+        let reply = Reply::new(http::StatusCode::OK, Message::typed(content_type, &body[..]));
+        let shown = Mask { names, hides_key: false }.result(&reply, &echoes(&reply, &sent));
+        let shown = str::from_utf8(&shown.body).unwrap();
+        assert!(shown.contains("caf") && !shown.contains("whisper"), "{shown}");
+        assert_eq!(shown.contains("swordfish"), names.is_empty(), "{shown}");
+    }
 }
 
 #[test]

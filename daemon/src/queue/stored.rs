@@ -72,7 +72,7 @@ pub struct Progress {
     pub credentials: HeaderMap,
     /// It is a notification, so its own end is not notified.
     pub quiet: bool,
-    /// Where the result repeats the credentials, so that it can be masked after they have been erased.
+    /// Where the result first repeats each credential, so that it can be masked after they have been erased.
     #[serde(default)]
     pub echoes: Vec<Range<usize>>,
 }
@@ -153,11 +153,16 @@ impl Unpacked {
         Ok(Self { request, facts: head.facts.into_owned(), progress })
     }
 
-    /// The head. The request's credentials go to the progress instead.
-    pub fn pack_head(&mut self) -> Bytes {
-        let request = &self.request;
-        let credentials = request.message.headers.iter().filter(|(name, _)| is_credential(name));
+    /// Copies the request's credentials to the progress, which is where they are stored.
+    pub fn note_credentials(&mut self) {
+        let credentials = self.request.message.headers.iter().filter(|(name, _)| is_credential(name));
         self.progress.credentials = credentials.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+
+    /// The request but for its body and credentials.
+    pub fn pack_head(&mut self) -> Bytes {
+        self.note_credentials();
+        let request = &self.request;
         encode(&Head {
             method: request.method.as_str(),
             path: &request.path,

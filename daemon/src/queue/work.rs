@@ -107,6 +107,7 @@ impl Queue {
         outcome: Outcome,
     ) -> Write {
         work.state.runner = Some((self.store.run, started_at));
+        work.content.note_credentials();
         let calls = self.advance(config, Some(plan), work, outcome);
         Write { item: self.kept(work).then(|| work.pack()), calls, ..Write::default() }
     }

@@ -179,9 +179,12 @@ fn a_unix_group_gives_a_role() {
 fn a_credential_that_a_result_echoes_is_not_shown() {
     let backend = Backend::start();
     backend.answer(|call| json!({ "you_sent": call.header("authorization") }));
-    let daemon = Daemon::start(Front::new(&backend, "async").service("reject_when = 'request.path == \"/loans/1\"'"));
-    let send = |path| daemon.request("POST", path).header("authorization", "Bearer whisper22").send().receipt();
-    let ids = [daemon.broken(&send("/loans/1")).id, daemon.succeeded(&send("/loans/2")).id];
+    let front = Front::new(&backend, "queue-on-error").service("queue_when = 'request.path == \"/loans/1\"'");
+    let daemon = Daemon::start(front.processor("max_attempts = 1"));
+    let request = |path| daemon.request("POST", path).header("authorization", "Bearer whisper22");
+    let tried_first = request("/loans/1").send().receipt();
+    let stored_first = request("/loans/2").header("prefer", "respond-async").send().receipt();
+    let ids = [daemon.broken(&tried_first).id, daemon.succeeded(&stored_first).id];
     for id in &ids {
         let shown = json!([daemon.detail(id), daemon.items()]).to_string();
         assert!(shown.contains("you_sent") && !shown.contains("whisper22"), "{shown}");
