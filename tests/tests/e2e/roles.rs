@@ -178,8 +178,8 @@ fn a_unix_group_gives_a_role() {
 #[test]
 fn a_credential_that_a_result_echoes_is_not_shown() {
     let backend = Backend::start();
-    backend.answer(|call| json!({ "you_sent": call.header("authorization") }));
-    let front = Front::new(&backend, "queue-on-error").service("queue_when = 'request.path == \"/loans/1\"'");
+    backend.answer(|call| json!({ "you_sent": call.header("authorization"), "locked": call.path == "/loans/1" }));
+    let front = Front::new(&backend, "queue-on-error").service("queue_when = 'result.data.locked'");
     let daemon = Daemon::start(front.processor("max_attempts = 1"));
     let request = |path| daemon.request("POST", path).header("authorization", "Bearer whisper22");
     let tried_first = request("/loans/1").send().receipt();
