@@ -71,7 +71,13 @@ impl Postgres {
     }
 
     pub fn resume(&self) {
-        self.manage("pg_ctl", &["start", "--log", self.folder.join("log").to_str().unwrap()]);
+        self.resume_with(&[]);
+    }
+
+    pub fn resume_with(&self, environment: &[(&str, String)]) {
+        let mut command = self.manager("pg_ctl", &["start", "--log", self.folder.join("log").to_str().unwrap()]);
+        command.envs(environment.iter().cloned());
+        run(command, "").ok();
     }
 
     pub fn log(&self) -> String {
@@ -87,9 +93,13 @@ impl Postgres {
     }
 
     fn manage(&self, name: &str, options: &[&str]) -> Ran {
+        run(self.manager(name, options), "").ok()
+    }
+
+    fn manager(&self, name: &str, options: &[&str]) -> Command {
         let mut command = as_owner(&tool(name));
         command.arg("-D").arg(self.folder.join("data")).args(options);
-        run(command, "").ok()
+        command
     }
 
     fn psql(&self, database: &str) -> Command {

@@ -1,20 +1,36 @@
-//! Daemons whose clock is wrong, or changes. libfaketime misleads the daemon's process and nothing else.
+//! Clocks that are wrong, or change. libfaketime misleads a daemon's or a database's processes, and nothing else.
 
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
+use raincheck_common::Time;
 use raincheck_tests::prelude::*;
 
-/// The daemon's time of day is then off by what its file `clock` says, such as `+600`, whenever it looks.
-fn misled(daemon: Daemon, offset: &str) -> Daemon {
-    let library = PathBuf::from(format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));
-    assert!(library.exists(), "install faketime");
-    let clock = daemon.write("clock", offset);
-    let daemon = daemon.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", clock).env("FAKETIME_NO_CACHE", "1");
-    daemon.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").env("FAKETIME_FORCE_MONOTONIC_FIX", "0").env("NO_FAKE_STAT", "1")
+/// A process with this environment is off by what the file says, such as `+600`, whenever it looks at the time of day.
+fn misleading(clock: &Path) -> [(&'static str, String); 6] {
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    assert!(Path::new(&library).exists(), "install faketime");
+    [
+        ("LD_PRELOAD", library),
+        ("FAKETIME_TIMESTAMP_FILE", clock.display().to_string()),
+        ("FAKETIME_NO_CACHE", "1".into()),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ("FAKETIME_FORCE_MONOTONIC_FIX", "0".into()),
+        ("NO_FAKE_STAT", "1".into()),
+    ]
 }
 
-fn step_clock(daemon: &Daemon, offset: &str) {
-    std::fs::rename(daemon.write("clock.new", offset), daemon.path("clock")).unwrap();
+fn misled(daemon: Daemon, offset: &str) -> Daemon {
+    let clock = daemon.write("clock", offset);
+    misleading(&clock).into_iter().fold(daemon, |daemon, (name, value)| daemon.env(name, value))
+}
+
+fn set_clock(clock: &Path, offset: &str) {
+    let new = clock.with_extension("new");
+    fs::write(&new, offset).unwrap();
+    fs::set_permissions(&new, fs::Permissions::from_mode(0o644)).unwrap();
+    fs::rename(new, clock).unwrap();
 }
 
 #[test]
@@ -48,7 +64,7 @@ fn after_the_clock_steps_back_items_still_run_at_once_and_in_order() {
     daemon.submit("/loans/1", json!(2));
     daemon.ask("call core --path /early --delay 5m");
 
-    step_clock(&daemon, "-3600");
+    set_clock(&daemon.path("clock"), "-3600");
     daemon.submit("/loans/1", json!(3));
     daemon.restart();
     let last = daemon.submit("/loans/1", json!(4));
@@ -57,31 +73,55 @@ fn after_the_clock_steps_back_items_still_run_at_once_and_in_order() {
     assert_eq!(backend.calls().iter().map(|call| call.json()).collect::<Value>(), json!([1, 1, 1, 2, 3, 4]));
 }
 
-/// Takes a daemon with a New York schedule through these moments, and counts its runs.
-fn runs_through(schedule: &str, moments: &[&str]) -> usize {
-    let backend = Backend::start();
+/// New York schedules, each with moments that are before it, and just before each time at which it might run.
+const SUMMER_TIME: [(&str, [&str; 3]); 2] = [
+    ("30 2 * * *", ["2027-03-14T06:00:00Z", "2027-03-14T06:59:58Z", "2027-03-14T07:29:58Z"]),
+    ("30 1 * * *", ["2027-11-07T05:00:00Z", "2027-11-07T05:29:58Z", "2027-11-07T06:29:58Z"]),
+];
+
+fn nightly(backend: &Backend, schedule: &str) -> Daemon {
     let agent = format!(
         "[agent.nightly]\nschedule = '{schedule}'\ntimezone = 'America/New_York'\nsteps = [{{ call = 'core' }}]"
     );
-    let offset = |moment: &str| {
-        format!("{:+}", (moment.parse::<raincheck_common::Time>().unwrap() - chrono::Utc::now()).num_seconds())
-    };
-    let daemon =
-        misled(Daemon::new(Front::new(&backend, "async").and(agent)).on_sqlite(), &offset(moments[0])).started();
-    for moment in &moments[1..] {
-        step_clock(&daemon, &offset(moment));
-        let passed = moment.parse::<raincheck_common::Time>().unwrap() + millis(4000);
-        until("the moment to pass", || daemon.overview().at > passed);
-    }
-    backend.wait_for(1);
-    daemon.settled().len()
+    Daemon::new(Front::new(backend, "async").and(agent))
+}
+
+fn offset_to(moment: &str) -> String {
+    format!("{:+}", (moment.parse::<Time>().unwrap() - chrono::Utc::now()).num_seconds())
+}
+
+fn pass(moment: &str, clock: &Path, nodes: &[Daemon]) {
+    set_clock(clock, &offset_to(moment));
+    let passed = moment.parse::<Time>().unwrap() + millis(4000);
+    until("the moment to pass", || nodes.iter().all(|node| node.overview().at > passed));
 }
 
 #[test]
 #[ignore = "needs faketime"]
 fn a_time_that_summer_time_skips_or_repeats_runs_once() {
-    let spring = ["2027-03-14T06:00:00Z", "2027-03-14T06:59:58Z", "2027-03-14T07:29:58Z"];
-    assert_eq!(runs_through("30 2 * * *", &spring), 1);
-    let autumn = ["2027-11-07T05:00:00Z", "2027-11-07T05:29:58Z", "2027-11-07T06:29:58Z"];
-    assert_eq!(runs_through("30 1 * * *", &autumn), 1);
+    for (schedule, [start, moments @ ..]) in SUMMER_TIME {
+        let backend = Backend::start();
+        let nodes = [misled(nightly(&backend, schedule).on_sqlite(), &offset_to(start)).started()];
+        moments.iter().for_each(|moment| pass(moment, &nodes[0].path("clock"), &nodes));
+        backend.wait_for(1);
+        assert_eq!(nodes[0].settled().len(), 1, "{schedule}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and faketime"]
+fn such_a_time_runs_once_between_two_nodes() {
+    let folder = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap();
+    let (clock, server) = (folder.path().join("clock"), Postgres::start());
+    set_clock(&clock, "+0");
+    server.crash();
+    server.resume_with(&misleading(&clock));
+    for (schedule, [start, moments @ ..]) in SUMMER_TIME {
+        let (backend, database) = (Backend::start(), server.database());
+        set_clock(&clock, &offset_to(start));
+        let nodes = ["a", "b"].map(|name| nightly(&backend, schedule).node(name, &database).started());
+        moments.iter().for_each(|moment| pass(moment, &clock, &nodes));
+        backend.wait_for(1);
+        assert_eq!(nodes[0].settled().len(), 1, "{schedule}");
+    }
 }
