@@ -84,6 +84,7 @@ pub enum WarningCode {
     PoolExhausted,
     LongRunning,
     BreakerOpen,
+    ConnectorFailing,
     Slow,
     Overloaded,
     NodeDrained,
@@ -276,4 +277,7 @@ pub struct Traffic {
     /// From 0 to 1.
     pub error_share: f64,
     pub queued_share: f64,
+    /// How long all of it has been failing, if it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failing_seconds: Option<f64>,
 }

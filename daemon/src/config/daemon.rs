@@ -159,6 +159,8 @@ pub struct Thresholds {
     pub broken: u64,
     /// Callers have been waiting for a requestor for this long.
     pub exhausted: Span,
+    /// Every call to a connector has failed for this long.
+    pub failing: Span,
     /// The 99th percentile of a service or a connector is over this.
     pub slow: Span,
     /// A requestor has been on one request for this long.
@@ -177,6 +179,7 @@ impl Default for Thresholds {
             backlog: 1000,
             broken: 1,
             exhausted: Span::seconds(5),
+            failing: Span::seconds(10),
             slow: Span::seconds(10),
             long_running: Span::seconds(120),
             old_transaction: Span::seconds(300),

@@ -144,3 +144,17 @@ fn a_paced_requeue_spreads_the_due_times_oldest_first() {
     let due: Vec<_> = daemon.items().iter().map(|item| item.next_attempt_at.unwrap()).collect();
     assert!(due.windows(2).all(|pair| (59..=65).contains(&(pair[0] - pair[1]).num_seconds())), "{due:?}");
 }
+
+#[test]
+fn a_backend_that_fails_every_call_is_warned_of_until_one_succeeds() {
+    let backend = Backend::start();
+    backend.always(503);
+    let daemon = Daemon::start(Front::new(&backend, "sync").and("[warnings]\nfailing = '1ms'"));
+    let codes_after_a_call = || {
+        daemon.post("/loans/1", json!({}));
+        daemon.overview().warnings.iter().map(|warning| warning.code).collect::<Vec<_>>()
+    };
+    until_equal(codes_after_a_call, [WarningCode::ConnectorFailing]);
+    backend.always(200);
+    until_equal(codes_after_a_call, []);
+}

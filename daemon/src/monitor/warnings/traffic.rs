@@ -7,7 +7,7 @@ use raincheck_common::overview::{Connector, Endpoints, Pool, Requestor, Traffic,
 
 use super::{Evidence, Rule, warn};
 
-pub const RULES: &[Rule] = &[exhausted, long_running, breakers, slow];
+pub const RULES: &[Rule] = &[exhausted, long_running, failing, slow];
 
 fn exhausted(evidence: &Evidence<'_>) -> Vec<Warning> {
     let limit = evidence.limits.exhausted.0.as_secs_f64();
@@ -37,12 +37,21 @@ fn long_running(evidence: &Evidence<'_>) -> Vec<Warning> {
     longest.into_values().map(warning).collect()
 }
 
-fn breakers(evidence: &Evidence<'_>) -> Vec<Warning> {
-    let is_open = |connector: &&Connector| connector.breaker.as_ref().is_some_and(|state| state != "closed");
-    let warning = |connector: &Connector| {
-        warn(Code::BreakerOpen, "connector", &connector.name, "its breaker is open, so calls to it are held back")
+fn failing(evidence: &Evidence<'_>) -> Vec<Warning> {
+    let limit = evidence.limits.failing.0.as_secs_f64();
+    let rule = |Connector { name, breaker, traffic, .. }: &Connector| {
+        if breaker.as_ref().is_some_and(|state| state != "closed") {
+            return Some(warn(
+                Code::BreakerOpen,
+                "connector",
+                name,
+                "its breaker is open, so calls to it are held back",
+            ));
+        }
+        let seconds = traffic.failing_seconds.filter(|seconds| *seconds >= limit)?;
+        Some(warn(Code::ConnectorFailing, "connector", name, format!("every call has failed for {}", span(seconds))))
     };
-    evidence.endpoints.connectors.iter().filter(is_open).map(warning).collect()
+    evidence.endpoints.connectors.iter().filter_map(rule).collect()
 }
 
 fn slow(evidence: &Evidence<'_>) -> Vec<Warning> {
