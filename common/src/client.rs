@@ -52,12 +52,21 @@ impl fmt::Display for Address {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no daemon answers at {address}: {cause}")]
+    #[error("no daemon answers at {address}: {cause}{}", advice(.cause))]
     NoDaemon { address: String, cause: io::Error },
     #[error("the daemon did not answer: {0}")]
     Lost(#[from] RpcError),
     #[error(transparent)]
     Refused(#[from] Refusal),
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; use sudo, or have [control] in the daemon's configuration give you a role"
+        }
+        _ => "",
+    }
 }
 
 type Wire = Channel<ControlRequest, ControlResponse>;

@@ -19,9 +19,12 @@ use crate::artifact::Export;
 use crate::config::{self, Secrets};
 use crate::init::Init;
 
+const SIGNALS: &str = "SIGHUP reloads the configuration. SIGTERM and SIGINT let attempts finish, then end the daemon. \
+    The manual, with every key of the configuration, is in /usr/share/doc/raincheck.";
+
 /// Hosts services in front of backends that lock, stall and go down.
 #[derive(Parser)]
-#[command(name = "raincheckd", version)]
+#[command(name = "raincheckd", version, after_long_help = SIGNALS)]
 struct Arguments {
     /// The configuration
     #[arg(long, global = true, value_name = "FILE", default_value = "/etc/raincheck/raincheck.toml")]

@@ -101,7 +101,7 @@ pub enum Secrets {
 
 pub fn load(path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
     let unreadable = |cause: &dyn std::fmt::Display| ConfigError::whole_file(path, cause);
-    let bytes = std::fs::read(path).map_err(|cause| unreadable(&cause))?;
+    let bytes = std::fs::read(path).map_err(|cause| unreadable(&format!("{cause}; --config names another file")))?;
     let text = Message::decode(&bytes, None).map_err(|cause| unreadable(&format!("it {}", cause.0)))?;
     parse(&text, &std::path::absolute(path).map_err(|cause| unreadable(&cause))?, secrets)
 }

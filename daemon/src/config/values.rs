@@ -72,7 +72,8 @@ impl Source {
             Self::Text(text) => Ok(Some(text.clone())),
             _ if READING.with_borrow(|(_, secrets)| *secrets == Secrets::Skip) => Ok(None),
             Self::Env { env } => {
-                std::env::var(env).map(Some).map_err(|_| format!("the environment variable {env} is not set"))
+                let advice = "a running daemon needs a restart to see a new one, and `check --no-secrets` needs none";
+                std::env::var(env).map(Some).map_err(|_| format!("the environment variable {env} is not set; {advice}"))
             }
             Self::File { file } => {
                 Ok(Some(FilePath::from(file.clone()).read_text()?.trim_end_matches(['\r', '\n']).to_owned()))

@@ -14,7 +14,12 @@ const MAX_PAGE: usize = 1000;
 const BULK_PAGE: usize = 20_000;
 
 pub fn no_such_item(id: &str) -> Refusal {
-    RefusalCode::NotFound.because(format!("there is no item {id}; one that has ended is deleted when its time is up"))
+    let is_whole = id.trim().parse::<ItemId>().is_ok() || ItemId::parse_handle(id.trim()).is_some();
+    let why = match is_whole {
+        true => "one that has ended is deleted when its time is up",
+        false => "that is not a whole ID, which has 32 characters (in the console, `c` copies one)",
+    };
+    RefusalCode::NotFound.because(format!("there is no item {id}; {why}"))
 }
 
 impl Controller {

@@ -56,6 +56,9 @@ pub(super) fn migration_failed(error: sqlx::migrate::MigrateError) -> anyhow::Er
         sqlx::migrate::MigrateError::VersionMissing(version) => anyhow::anyhow!(
             "the store is newer than this program: it has format {version}; upgrade raincheckd to the version that wrote it"
         ),
+        sqlx::migrate::MigrateError::Execute(cause) | sqlx::migrate::MigrateError::ExecuteMigration(cause, _) => {
+            anyhow::anyhow!("cannot bring the store's schema up to date: {}", Error::from(cause))
+        }
         other => anyhow::anyhow!("cannot bring the store's schema up to date: {other}"),
     }
 }

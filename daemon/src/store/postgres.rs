@@ -26,7 +26,7 @@ pub async fn open(url: &str, node: &str, run: i64, lease: Duration) -> anyhow::R
         format!("{}:{}/{}", options.get_host(), options.get_port(), options.get_database().unwrap_or_default());
     let connected = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(&options)).await;
     let unreachable = || format!("cannot connect to the store at {location}");
-    let mut first = connected.with_context(unreachable)?.with_context(unreachable)?;
+    let mut first = connected.with_context(unreachable)?.map_err(super::Error::from).with_context(unreachable)?;
     // It takes a lock, so nodes may start together.
     raincheck_migrations::POSTGRES.run(&mut first).await.map_err(migration_failed)?;
     first.close().await?;

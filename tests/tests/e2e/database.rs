@@ -138,6 +138,15 @@ fn a_store_from_a_newer_release_is_refused() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_missing_database_is_named_once() {
+    let store = format!("store = '{}_not'", Database::create().url());
+    let refusal = Daemon::new(Front::to("http://127.0.0.1:1", "async")).setting(&store).refusal();
+    assert!(refusal.stderr.ends_with("_not\" does not exist\n"), "{}", refusal.stderr);
+    assert_eq!(refusal.stderr.matches("does not exist").count(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_database_can_be_reached_over_verified_tls() {
     let (backend, authority) = (Backend::start(), Authority::generate());
     let identity = authority.issue("database");

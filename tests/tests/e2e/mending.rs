@@ -178,7 +178,7 @@ fn an_edit_keeps_the_old_body_and_changes_the_idempotency_key() {
     let daemon = Daemon::start(Front::new(&backend, "async"));
     let id = daemon.broken(&daemon.submit("/loans/1", json!({ "rate": "for" }))).id;
     daemon.write("mended.json", r#"{"rate": "four"}"#);
-    daemon.command(["items", "edit", &id, "--body", "mended.json"]).ok();
+    daemon.command(["items", "edit", &id, "--body", "mended.json"]).says(0, &format!("items requeue {id}"));
     daemon.ask(["items", "requeue", &id]);
     daemon.succeeded(&id);
 
@@ -187,6 +187,17 @@ fn an_edit_keeps_the_old_body_and_changes_the_idempotency_key() {
     assert_ne!(calls[0].header("idempotency-key"), calls[1].header("idempotency-key"));
     assert_eq!(daemon.verdicts(&id), [Verdict::Rejected, Verdict::Edited, Verdict::Success]);
     assert_eq!(daemon.detail(&id).history[1].body.clone().unwrap().0, br#"{"rate":"for"}"#);
+}
+
+#[test]
+fn a_slip_in_an_edit_or_an_id_is_pointed_out() {
+    let backend = Backend::start();
+    backend.always(422);
+    let daemon = Daemon::start(Front::new(&backend, "async"));
+    let id = daemon.broken(&daemon.submit("/loans/1", json!({}))).id;
+    daemon.write("cut.json", r#"{"rate": 4"#);
+    daemon.command(["items", "edit", &id, "--body", "cut.json"]).says(0, "not valid JSON");
+    daemon.command(["items", "show", &id[24..]]).says(1, "not a whole ID");
 }
 
 #[test]

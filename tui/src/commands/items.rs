@@ -12,6 +12,7 @@ use raincheck_common::data::Data;
 use raincheck_common::item::{HistoryEntry, Item, ReplyView, RequestView, Status};
 use raincheck_common::select::{Paging, Selection};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use super::output::{Output, Progress};
 use crate::calls::{self, PATIENCE};
@@ -84,7 +85,15 @@ pub async fn wait(client: &Client, id: String, timeout: Option<Duration>, out: &
 }
 
 pub async fn edit(client: &Client, id: String, body: Data, out: &mut Output) -> anyhow::Result<()> {
-    summarise(&calls::edit(client, id, body).await?, out)
+    let looks_like_json = matches!(body.0.trim_ascii_start().first(), Some(b'{' | b'['));
+    let flaw = serde_json::from_slice::<IgnoredAny>(&body.0).err().filter(|_| looks_like_json);
+    let item = calls::edit(client, id, body).await?;
+    summarise(&item, out)?;
+    out.note(Some(match item.status {
+        Status::Broken | Status::Cancelled => format!("saved; `raincheck items requeue {}` runs it", item.id),
+        _ => "saved".into(),
+    }))?;
+    Ok(out.note(flaw.map(|flaw| format!("the new body is not valid JSON: {flaw}")))?)
 }
 
 fn summarise(item: &Item, out: &mut Output) -> anyhow::Result<()> {

@@ -84,8 +84,8 @@ fn attempt(line: Paragraph, entry: &HistoryEntry, names_node: bool) -> Paragraph
         Verdict::Edited => line.and("body edited", tone),
         verdict => line
             .and(format!("#{} ", entry.attempt), PLAIN)
-            .and(verdict.to_string(), tone)
-            .and(format!(" after {}{node}", words::span(entry.duration_ms as f64 / 1000.0)), FAINT),
+            .and(if verdict == Verdict::Retry { "failed".into() } else { verdict.to_string() }, tone)
+            .and(format!(" in {}{node}", words::span(entry.duration_ms as f64 / 1000.0)), FAINT),
     }
 }
 

@@ -88,11 +88,11 @@ fn of_order(order: &Order, state: &State) -> Vec<Paragraph> {
         }
     };
     let effect = match order.action {
-        ItemAction::Requeue { rate: None, .. } => "They become due at once, with a fresh set of attempts.",
+        ItemAction::Requeue { rate: None, .. } => "Each becomes due at once, with a fresh set of attempts.",
         ItemAction::Requeue { .. } if order.selections.len() > 1 => "Each cause's items become due at that pace.",
-        ItemAction::Requeue { .. } => "They become due at that pace, with a fresh set of attempts.",
-        ItemAction::Cancel => "They will not run, and are kept as long as successes are.",
-        ItemAction::Delete => "They are removed for good, and their receipts stop resolving.",
+        ItemAction::Requeue { .. } => "Each becomes due at that pace, with a fresh set of attempts.",
+        ItemAction::Cancel => "What is cancelled will not run, and is kept as long as a success is.",
+        ItemAction::Delete => "Each is removed for good, and its receipt stops resolving.",
     };
     lines.extend([Paragraph::default(), Paragraph::new(effect, FAINT)]);
     if let ItemAction::Requeue { force: true, .. } = order.action {
