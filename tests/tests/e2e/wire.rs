@@ -30,7 +30,7 @@ fn the_python_example_requeues_a_cause() {
 
 #[test]
 fn the_frames_in_the_manual_are_the_real_ones() {
-    let blocks = include_str!("../../../docs/scripting.md").split("```json\n").skip(1);
+    let blocks = include_str!("../../../docs/control-api.md").split("```json\n").skip(1);
     let frames: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
     let [request, response] = frames[..] else { panic!("the manual shows one request and its response") };
     let daemon = Daemon::new("").setting("node = 'node-a'").started();
