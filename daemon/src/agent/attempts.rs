@@ -8,10 +8,12 @@ use futures::FutureExt;
 use raincheck_common::overview::PoolKind;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Steering;
 use crate::activity::{Attempt, Engine, Runtime};
 use crate::config::Plan;
+use crate::limits::threads::Rota;
 use crate::model::{Ending, Outcome, millis};
 use crate::queue::{Unpacked, Work};
 use crate::store::{Claimed, Item, Stored};
@@ -24,14 +26,15 @@ pub async fn run_claimed(
     steering: Arc<Steering>,
     mut claimed: mpsc::UnboundedReceiver<Claimed>,
     attempts: TaskTracker,
+    rota: Rota,
 ) {
     while let Some(claimed) = claimed.recv().await {
-        // Boxed, or its kilobytes would be copied at each step on the way to the scheduler.
-        attempts.spawn(Box::pin(attempt(steering.clone(), claimed)));
+        let (steering, tracked) = (steering.clone(), attempts.token());
+        rota.spawn(|| attempt(steering, claimed, tracked));
     }
 }
 
-async fn attempt(steering: Arc<Steering>, claimed: Claimed) {
+async fn attempt(steering: Arc<Steering>, claimed: Claimed, _tracked: TaskTrackerToken) {
     let Claimed { mut item, left_behind } = claimed;
     let engine = &*steering.engine;
     let (queue, lane) = (&engine.queue, item.state.lane.clone());

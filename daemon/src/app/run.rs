@@ -17,6 +17,7 @@ use crate::activity::{Engine, Runtime};
 use crate::agent::{self, Steering};
 use crate::config::{self, Config, Secrets};
 use crate::control::{self, Controller, Socket};
+use crate::limits::threads::Threads;
 use crate::monitor::{self, Monitor};
 use crate::queue::Queue;
 use crate::store::Store;
@@ -29,15 +30,13 @@ pub fn daemon(path: &Path) -> anyhow::Result<()> {
     let inherited = Inherited::take()?;
     let config = config::load(path, Secrets::Read)?;
     limits::apply(&config.daemon).context("cannot raise the limit on open files")?;
-    // A core is left for the store. One writer does all the storing, and over eight threads only contend to feed it.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
-    let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let ended = tokio.block_on(run(config, path, inherited));
-    tokio.shutdown_timeout(Duration::from_secs(1));
+    let threads = Threads::start()?;
+    let ended = threads.run(run(config, path, inherited, &threads));
+    threads.stop(Duration::from_secs(1));
     ended
 }
 
-async fn run(config: Config, path: &Path, inherited: Inherited) -> anyhow::Result<()> {
+async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Threads) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let settings = config.daemon.clone();
@@ -52,15 +51,16 @@ async fn run(config: Config, path: &Path, inherited: Inherited) -> anyhow::Resul
     let engine = Engine::new(runtime, queue);
     let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
     let steering = Steering::new(engine.clone());
-    duties.spawn(agent::run_claimed(steering.clone(), claimed, attempts.clone()));
-    let monitor = start_duties(steering, settings.lease.0, &mut duties).await?;
+    duties.spawn(agent::run_claimed(steering.clone(), claimed, attempts.clone(), threads.rota()));
+    let monitor = start_duties(steering.clone(), settings.lease.0, &mut duties).await?;
+    duties.spawn(ingress::listen(steering, threads.rota()));
     metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
     let controller = Controller::new(monitor, std::path::absolute(path)?);
     duties.spawn(control::obey_orders(controller.clone()));
     duties.spawn(control::serve_socket(controller.clone(), socket));
     control_tls.map(|listener| duties.spawn(control::serve_tls(controller.clone(), listener)));
-    engine.tasks.spawn(ingress::serve(engine.clone(), http, false));
-    https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true)));
+    engine.tasks.spawn(ingress::serve(engine.clone(), http, false, threads.rota()));
+    https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true, threads.rota())));
     let (kind, location) = store.describe();
     tracing::info!("node {} is serving on {}, with the {kind} store {location}", settings.node, settings.listen.0);
     systemd::ready();
@@ -101,7 +101,6 @@ async fn start_duties(
     }
     steering.apply().await;
     duties.spawn(async move { store.maintain().await });
-    duties.spawn(ingress::listen(steering.clone()));
     duties.spawn(agent::run_on_schedule(steering));
     duties.spawn(agent::prune_forever(engine));
     duties.spawn(monitor.clone().watch());

@@ -26,6 +26,7 @@ use super::rest::{Response, problem_reply, respond};
 use super::router::route;
 use crate::activity::Engine;
 use crate::auth::Peer;
+use crate::limits::threads::Rota;
 use crate::limits::{CALLERS, Overload, Seat, TURNED_AWAY};
 use crate::model::Reply;
 use crate::service::Problem;
@@ -44,13 +45,13 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 const WINDOW: u32 = 128 << 10;
 
 /// Serves until the daemon is stopping.
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener, tls: bool) {
+pub async fn serve(engine: Arc<Engine>, listener: TcpListener, tls: bool, rota: Rota) {
     while let Some(accepted) = engine.stopping.run_until_cancelled(accept(&listener)).await {
-        welcome(&engine, accepted, tls);
+        welcome(&engine, accepted, tls, &rota);
     }
     // Closing the listener would reset the connections that the kernel has already made.
     while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-        welcome(&engine, accepted, tls);
+        welcome(&engine, accepted, tls, &rota);
     }
 }
 
@@ -67,28 +68,24 @@ pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: bool) {
+fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: bool, rota: &Rota) {
     drop(stream.set_nodelay(true));
     let (seat, admitted) = CALLERS.take().map_or_else(|| (TURNED_AWAY.take(), false), |seat| (Some(seat), true));
     if !admitted {
         Overload::Connections.note();
     }
-    let Some(seat) = seat else { return };
+    // The socket leaves this thread's poller, to join that of the thread that serves it.
+    let (Some(seat), Ok(stream)) = (seat, stream.into_std()) else { return };
     // Its own token, so that connections do not all contend for one lock each time they wake.
     let visit = Visit { engine: engine.clone(), stopping: engine.stopping.child_token(), admitted, _seat: seat };
-    let address = from.ip().to_canonical();
-    match tls.then(|| engine.runtime.load().tls.clone()) {
-        None => spawn(engine, admitted, visit.http1(stream, Peer::plain(address))),
-        Some(Some(tls)) => spawn(engine, admitted, visit.tls(stream, address, tls)),
-        Some(None) => {}
-    }
-}
-
-fn spawn(engine: &Engine, admitted: bool, connection: impl Future<Output = ()> + Send + 'static) {
-    match admitted {
-        true => drop(engine.tasks.spawn(connection)),
-        false => drop(tokio::spawn(timeout(REFUSAL_TIMEOUT, connection))),
-    }
+    let tracked = admitted.then(|| engine.tasks.token());
+    rota.spawn(async move || {
+        let served = visit.serve(stream, from.ip().to_canonical(), tls);
+        match tracked {
+            Some(_tracked) => served.await,
+            None => _ = timeout(REFUSAL_TIMEOUT, Box::pin(served)).await,
+        }
+    });
 }
 
 struct Visit {
@@ -100,6 +97,15 @@ struct Visit {
 }
 
 impl Visit {
+    async fn serve(self, stream: std::net::TcpStream, address: IpAddr, tls: bool) {
+        let Ok(stream) = TcpStream::from_std(stream) else { return };
+        match tls.then(|| self.engine.runtime.load().tls.clone()) {
+            None => self.http1(stream, Peer::plain(address)).await,
+            Some(Some(tls)) => Box::pin(self.tls(stream, address, tls)).await,
+            Some(None) => {}
+        }
+    }
+
     async fn answer(&self, peer: &Peer, request: http::Request<Incoming>, admitted: bool) -> Response {
         // A daemon that is busy must not be taken for dead.
         if admitted || request.uri().path() == "/_health" {

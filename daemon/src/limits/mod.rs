@@ -1,10 +1,11 @@
-//! What the whole process shares, and must not run out of: memory, connections and file descriptors.
+//! What the whole process shares, and must not run out of: memory, connections, file descriptors and cores.
 //!
 //! A small request on an open connection touches none of this.
 
 mod buffer;
 mod overload;
 mod seats;
+pub mod threads;
 
 pub use buffer::{Budget, Buffer, REPLIES, REQUESTS, SMALL};
 pub use overload::Overload;

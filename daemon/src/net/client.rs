@@ -5,7 +5,7 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,7 +14,6 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
@@ -24,14 +23,11 @@ use tower_service::Service;
 use url::{Host, Position, Url};
 
 use super::connection::{Broken, Connection, Request};
+use super::idle::Idle;
 use super::{basic_credentials, tls};
 use crate::config::ClientTls;
 use crate::model::{Failure, Reply};
 
-const SWEEP: Duration = Duration::from_secs(1);
-/// Node, Apache and uvicorn close a connection after five idle seconds, and a request that crosses that close has an
-/// unknown outcome. So ours go first.
-const MAX_IDLE_SWEEPS: u8 = 4;
 /// For an identity provider's documents.
 const MAX_DOCUMENT: usize = 1 << 20;
 
@@ -57,14 +53,7 @@ pub struct Client {
     origin: Uri,
     host: HeaderValue,
     tls: Option<(TlsConnector, ServerName<'static>)>,
-    idle: Arc<Mutex<Idle>>,
-}
-
-#[derive(Default)]
-struct Idle {
-    /// Each with the number of sweeps that it has sat through. The last was used last.
-    connections: Vec<(Connection, u8)>,
-    is_swept: bool,
+    idle: Idle,
 }
 
 impl Client {
@@ -86,7 +75,7 @@ impl Client {
             origin: Uri::builder().scheme(url.scheme()).authority(authority).path_and_query("/").build()?,
             host: authority.parse()?,
             tls,
-            idle: Arc::default(),
+            idle: Idle::default(),
         })
     }
 
@@ -124,9 +113,8 @@ impl Client {
 
     pub async fn send(&self, mut request: Request, max_body: usize, deadline: Deadline) -> Result<Reply, Failure> {
         loop {
-            let kept = self.idle.lock().connections.pop();
-            let (mut connection, is_new) = match kept {
-                Some((connection, _)) => (connection, false),
+            let (mut connection, is_new) = match self.idle.take() {
+                Some(connection) => (connection, false),
                 // Boxed, or every call would carry the room that a TLS handshake needs.
                 None => match timeout_at(deadline.at, Box::pin(self.connect())).await {
                     Ok(connected) => (connected.map_err(|cause| Failure::NotSent(describe(&*cause)))?, true),
@@ -139,7 +127,7 @@ impl Client {
                     Err(Failure::Unknown("the backend switched to another protocol".into()))
                 }
                 Ok(reply) => {
-                    self.keep(connection);
+                    self.idle.keep(connection);
                     Ok(reply)
                 }
                 Err(Broken::Unsent(unsent, _)) if !is_new => {
@@ -184,33 +172,6 @@ impl Client {
         })
     }
 
-    fn keep(&self, mut connection: Connection) {
-        if !connection.is_ready() {
-            return;
-        }
-        let mut idle = self.idle.lock();
-        idle.connections.push((connection, 0));
-        if !std::mem::replace(&mut idle.is_swept, true) {
-            tokio::spawn(sweep(Arc::downgrade(&self.idle)));
-        }
-    }
-}
-
-/// Closes the connections that are stale or that the other side has closed, until none is left.
-async fn sweep(idle: Weak<Mutex<Idle>>) {
-    loop {
-        tokio::time::sleep(SWEEP).await;
-        let Some(idle) = idle.upgrade() else { return };
-        let mut idle = idle.lock();
-        idle.connections.retain_mut(|(connection, sweeps)| {
-            *sweeps += 1;
-            *sweeps < MAX_IDLE_SWEEPS && connection.is_ready()
-        });
-        if idle.connections.is_empty() {
-            idle.is_swept = false;
-            return;
-        }
-    }
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::strip_hop_by_hop;
-use crate::limits::{Overload, REPLIES};
+use crate::limits::{Overload, REPLIES, threads};
 use crate::model::{Message, Reply};
 
 pub type Request = http::Request<Full<Bytes>>;
@@ -24,6 +24,8 @@ pub type Request = http::Request<Full<Bytes>>;
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Connection {
+    /// The one that made it.
+    pub thread: usize,
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once the connection has ended.
     driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
@@ -38,7 +40,7 @@ pub enum Broken {
 impl Connection {
     pub async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<Self> {
         let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+        Ok(Self { thread: threads::current(), sender, driver: Some(Box::pin(driver)) })
     }
 
     /// Whether it can take another request. This is also when an idle connection notices that it was closed.

@@ -4,6 +4,7 @@ pub mod amqp;
 mod client;
 mod connection;
 mod headers;
+mod idle;
 pub mod signature;
 pub mod tls;
 

@@ -16,32 +16,36 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use consumer::Consumer;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use raincheck_common::text::visible;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::activity::{Engine, Listening};
 use crate::agent::{Settings, Steering, Switch};
 use crate::config::Broker;
+use crate::limits::threads::Rota;
 use crate::model::Name;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Starts a listener for each message service that a configuration brings. It returns only if one has panicked.
-pub async fn listen(steering: Arc<Steering>) {
+pub async fn listen(steering: Arc<Steering>, rota: Rota) {
     let (engine, mut changes) = (&steering.engine, steering.settings.subscribe());
-    let (mut started, mut listeners) = (HashSet::new(), JoinSet::new());
+    let (mut started, mut listeners) = (HashSet::new(), FuturesUnordered::new());
     loop {
         for (name, service) in &engine.runtime.load().config.services {
             if service.amqp.is_some() && started.insert(name.clone()) {
                 let listener = Listener { engine: engine.clone(), name: name.clone(), changes: changes.clone() };
-                listeners.spawn(engine.tasks.track_future(listener.run()));
+                let run = engine.tasks.track_future(listener.run());
+                listeners.push(AbortOnDropHandle::new(rota.spawn(|| run)));
             }
         }
         tokio::select! {
             _ = changes.changed() => {}
-            Some(Err(_)) = listeners.join_next() => return,
+            Some(Err(_)) = listeners.next() => return,
         }
     }
 }

@@ -1,0 +1,93 @@
+//! The threads that serve callers and run attempts.
+//!
+//! Each has a scheduler of its own, and keeps the tasks and sockets that it is given. Schedulers that steal each
+//! other's tasks move a request's memory between cores, which costs about as much as a second core brings.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+/// One writer does all the storing, and more threads than this only contend to feed it.
+pub const MOST: usize = 8;
+
+thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
+
+/// Which of them this is, below [`MOST`].
+pub fn current() -> usize {
+    NUMBER.get()
+}
+
+pub struct Threads(Vec<Runtime>);
+
+impl Threads {
+    /// One for each core.
+    pub fn start() -> std::io::Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST));
+        // Unlike the current-thread scheduler, this one is woken from another thread with no system call if it is busy.
+        let start = |number| {
+            Builder::new_multi_thread().worker_threads(1).on_thread_start(move || NUMBER.set(number)).enable_all().build()
+        };
+        (0..cores).map(start).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// What it spawns runs on the first thread: the writer, and the daemon's other duties.
+    pub fn run<T>(&self, daemon: impl Future<Output = T>) -> T {
+        self.0[0].block_on(daemon)
+    }
+
+    /// Where there are cores to spare, the first thread is left out, so that no long request holds up a commit.
+    pub fn rota(&self) -> Rota {
+        let serving = &self.0[usize::from(self.0.len() > 2)..];
+        Rota(serving.iter().map(|thread| (thread.handle().clone(), Arc::default())).collect())
+    }
+
+    pub fn stop(self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        for thread in self.0.into_iter().rev() {
+            thread.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+/// Shares out one kind of task. Each holds a reference to its thread's count.
+pub struct Rota(Vec<(Handle, Arc<()>)>);
+
+impl Rota {
+    /// Runs a task on the thread that has fewest. It is made there too, so its sockets and memory are that thread's.
+    pub fn spawn<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> tokio::task::JoinHandle<()>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let (thread, tasks) =
+            self.0.iter().min_by_key(|(_, tasks)| Arc::strong_count(tasks)).expect("there is at least one thread");
+        let counted = tasks.clone();
+        thread.spawn(async move {
+            let _counted = counted;
+            Box::pin(task()).await;
+        })
+    }
+}
+
+#[test]
+fn tasks_are_shared_out_evenly_and_the_first_free_thread_is_used_again() {
+    let threads = Threads::start().unwrap();
+    let rota = threads.rota();
+    let (told, heard) = std::sync::mpsc::channel();
+    let spawn = || {
+        let told = told.clone();
+        let task = rota.spawn(async move || {
+            told.send(current()).unwrap();
+            std::future::pending().await
+        });
+        (heard.recv().unwrap(), task)
+    };
+    let (numbers, tasks): (Vec<_>, Vec<_>) = (0..2 * rota.0.len()).map(|_| spawn()).unzip();
+    let (first, second) = numbers.split_at(rota.0.len());
+    assert!(first == second && first.is_sorted_by(|a, b| a < b), "{numbers:?}");
+    let last = tasks.into_iter().next_back().unwrap();
+    last.abort();
+    threads.run(last).unwrap_err();
+    assert_eq!(Some(&spawn().0), numbers.last());
+}
