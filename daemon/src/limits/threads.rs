@@ -27,7 +27,11 @@ impl Threads {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST));
         // Unlike the current-thread scheduler, this one is woken from another thread with no system call if it is busy.
         let start = |number| {
-            Builder::new_multi_thread().worker_threads(1).on_thread_start(move || NUMBER.set(number)).enable_all().build()
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .on_thread_start(move || NUMBER.set(number))
+                .enable_all()
+                .build()
         };
         (0..cores).map(start).collect::<Result<_, _>>().map(Self)
     }

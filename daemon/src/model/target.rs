@@ -1,12 +1,11 @@
 //! What an item is for, and where it waits.
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// The name of something in the configuration.
-pub type Name = Arc<str>;
+/// The name of something in the configuration. Most are held inline, so threads that copy one share no count.
+pub type Name = smol_str::SmolStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
@@ -18,7 +17,7 @@ pub enum TargetKind {
 /// A service, connector or agent, held as it is stored and shown: `service update-loan`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Target(pub Arc<str>);
+pub struct Target(pub Name);
 
 impl Target {
     pub fn new(kind: TargetKind, name: &str) -> Self {

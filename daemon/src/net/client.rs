@@ -171,7 +171,6 @@ impl Client {
             None => Connection::over(stream).await?,
         })
     }
-
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

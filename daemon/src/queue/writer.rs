@@ -17,6 +17,8 @@ const MAX_WRITES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
 /// A longer item waits to be claimed, which reads it only when there is memory for it.
 const MAX_STARTED_BYTES: usize = 64 << 10;
+/// How long the end of an attempt may wait to share a commit, if nothing is waiting for it.
+const OUTCOME_PATIENCE: Millis = 2;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether a new item's first attempt begins in the commit that stores it.
@@ -73,6 +75,8 @@ pub struct Writer {
     claimed: mpsc::UnboundedSender<Claimed>,
     dispatcher: Dispatcher,
     pending: VecDeque<Box<Pending>>,
+    /// Set if all that is pending can wait until then.
+    write_by: Option<Millis>,
     /// The attempts that are running here, or whose end is yet to be written: each item's sequence number and fence.
     in_hand: HashSet<(i64, i64)>,
     /// Set while hunting for a write that fails: the most that the next batch may hold.
@@ -92,6 +96,7 @@ impl Writer {
             dispatcher,
             pending,
             in_hand,
+            write_by: None,
             halved: None,
             must_look: true,
             must_reconcile: false,
@@ -108,7 +113,8 @@ impl Writer {
             match self.turn(now).await {
                 Ok(true) => {}
                 Ok(false) => {
-                    let wait = self.dispatcher.next_wake(now).map_or(Duration::MAX, |at| duration(at - now));
+                    let wake = self.dispatcher.next_wake(now).into_iter().chain(self.write_by).min();
+                    let wait = wake.map_or(Duration::MAX, |at| duration(at - now));
                     match tokio::time::timeout(wait, inbox.recv()).await {
                         Ok(Some(command)) => self.obey(command),
                         Ok(None) => return,
@@ -125,10 +131,18 @@ impl Writer {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Write(pending) => self.pending.push_back(pending),
+            Command::Write(pending) => {
+                self.write_by = None;
+                self.pending.push_back(pending);
+            }
             Command::Finish { lane, rest, pending } => {
                 self.dispatcher.release(&lane, 1);
                 rest.into_iter().for_each(|until| self.dispatcher.rest(&lane, until));
+                if self.is_wanted_now(&pending.write) {
+                    self.write_by = None;
+                } else if self.pending.is_empty() {
+                    self.write_by = Some(self.queue.now() + OUTCOME_PATIENCE);
+                }
                 self.pending.push_back(pending);
             }
             Command::Rules(rules, applied) => {
@@ -141,6 +155,12 @@ impl Writer {
         }
     }
 
+    /// Whether anyone is waiting for this end of an attempt, or any item is.
+    fn is_wanted_now(&self, write: &Write) -> bool {
+        let is_awaited = |ended: &State| ended.order.is_some() || self.queue.watchers.is_watched(ended.seq);
+        !write.calls.is_empty() || write.finish.as_ref().is_none_or(|finish| is_awaited(&finish.before))
+    }
+
     /// Gives whether there was anything to do.
     async fn turn(&mut self, now: Millis) -> Result<bool> {
         self.catch_up().await?;
@@ -150,6 +170,10 @@ impl Writer {
         }
         let may_start = self.halved.is_none() && self.queue.lease.is_held();
         let claims = if may_start { self.dispatcher.plan(now) } else { Vec::new() };
+        if claims.is_empty() && self.write_by.is_some_and(|at| now < at) {
+            return Ok(false);
+        }
+        self.write_by = None;
         let batch = self.gather(now, may_start);
         if batch.is_empty() && claims.is_empty() {
             if self.failing {

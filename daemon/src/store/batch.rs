@@ -3,14 +3,11 @@
 use std::collections::HashMap;
 
 use super::chains::{self, Tails};
+use super::claim::{Claim, Taken, claim};
 use super::connection::Change;
-use super::item::read_bytes;
 use super::transaction::Transaction;
-use super::{Effects, Header, Item, Phase, Result, State, Store};
-use crate::model::{Digest, Lane, Millis};
-
-/// A claim brings an item's bytes with it up to this size. A longer one is read when there is memory for it.
-const INLINE_BYTES: usize = 64 << 10;
+use super::{Effects, Item, Phase, Result, State, Store};
+use crate::model::{Digest, Millis};
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +43,13 @@ pub struct Finish {
     pub after: Option<State>,
 }
 
+impl Finish {
+    /// Whether the item is then no longer among the unfinished.
+    fn is_last(&self) -> bool {
+        self.after.as_ref().is_none_or(|after| after.phase.is_finished())
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Placed {
     /// The write had no item.
@@ -54,22 +58,6 @@ pub enum Placed {
     /// This item already has its idempotency key.
     Duplicate(i64),
     Full,
-}
-
-/// Asks for the items of a lane that have been due longest.
-#[derive(Clone, Debug)]
-pub struct Claim {
-    pub lane: Lane,
-    pub count: usize,
-    /// Nothing is known to be due before this. It spares PostgreSQL a walk over rows that vacuum has yet to remove.
-    pub from: Millis,
-}
-
-#[derive(Debug)]
-pub struct Claimed {
-    pub item: Item,
-    /// If set, the body and progress were left behind, and come to this many bytes.
-    pub left_behind: Option<usize>,
 }
 
 pub struct Batch<'a> {
@@ -82,8 +70,8 @@ pub struct Batch<'a> {
 pub struct Committed {
     /// One for each write.
     pub placed: Vec<Placed>,
-    /// For each claim: what it took, and a time before which nothing more in its lane is due.
-    pub claimed: Vec<(Vec<Claimed>, Option<Millis>)>,
+    /// One for each claim.
+    pub claimed: Vec<Taken>,
     pub effects: Effects,
 }
 
@@ -98,9 +86,19 @@ impl Store {
             let keys = items().filter_map(|item| item.header.dedupe).map(|digest| u128::from_be_bytes(digest) as i64);
             let locks: Vec<_> = states.filter_map(|state| Some(state.order?.chain)).chain(keys).collect();
             tx.db.lock(locks.into_iter()).await?;
+
+            // What can be is read before anything is written, so that all the writes make one trip.
+            let taken = find_keys(tx, items().filter_map(|item| item.header.dedupe.as_ref()).collect()).await?;
+            let ended = finishes.iter().filter(|finish| finish.before.order.is_some() && finish.is_last());
+            let leaving: Vec<_> = ended.map(|finish| &finish.before).collect();
+            let tails = Tails::read(tx, items().map(|item| &item.state), &leaving).await?;
+            let [overtaking, followed] = tails.not_alone(&leaving);
+
             finish(tx, &finishes).await?;
-            let placed = place(tx, &batch, self.run).await?;
-            Ok((placed, claim(tx, &batch, self.run).await?))
+            let placed = place(tx, &batch, taken, tails, self.run).await?;
+            chains::overtake(tx, &overtaking).await?;
+            chains::promote(tx, chains::of(&followed)).await?;
+            Ok((placed, claim(tx, batch.claims, self.run, batch.now).await?))
         };
         let ((placed, claimed), effects) = self.transact(work).await?;
         Ok(Committed { placed, claimed, effects })
@@ -108,33 +106,29 @@ impl Store {
 }
 
 async fn finish(tx: &mut Transaction, finishes: &[&Finish]) -> Result<()> {
+    finishes.iter().for_each(|finish| tx.effects.count(&finish.before, -1));
+    let (last, not_last): (Vec<&Finish>, Vec<_>) = finishes.iter().partition(|finish| finish.is_last());
     let sql = tx.db.either(
         "DELETE FROM unfinished WHERE seq IN (
              SELECT s.seq FROM {batch} CROSS JOIN unfinished s WHERE s.seq = column1 AND s.fence = column2 AND +s.phase = 1)",
         "DELETE FROM unfinished USING {batch} WHERE seq = column1 AND fence = column2 AND phase + 0 = 1",
     );
-    let fences = finishes.iter().map(|finish| [finish.before.seq.into(), finish.before.fence.into()]).collect();
+    let fences = last.iter().map(|finish| [finish.before.seq.into(), finish.before.fence.into()]).collect();
     tx.db.write(Change { fenced: true, ..Change::to("unfinished", sql) }, fences).await?;
-    let (mut afters, mut deleted, mut left) = (Vec::with_capacity(finishes.len()), Vec::new(), Vec::new());
-    for Finish { before, after } in finishes {
-        tx.effects.count(before, -1);
-        match after {
-            Some(after) => afters.push(after),
-            None => deleted.push(before.seq),
-        }
-        if before.order.is_some() && after.as_ref().is_none_or(|after| after.phase.is_finished()) {
-            left.push(before);
-        }
-    }
-    tx.put(&afters).await?;
-    tx.forget(&deleted).await?;
-    chains::move_up(tx, &left).await
+    tx.put(&last.iter().filter_map(|finish| finish.after.as_ref()).collect::<Vec<_>>()).await?;
+    let deleted = last.iter().filter(|finish| finish.after.is_none()).map(|finish| finish.before.seq);
+    tx.forget(&deleted.collect::<Vec<_>>()).await?;
+    tx.put_back(&not_last.iter().filter_map(|finish| finish.after.as_ref()).collect::<Vec<_>>()).await
 }
 
-async fn place(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<Placed>> {
-    let all = || batch.writes.iter().flat_map(|write| write.items());
-    let mut taken = find_keys(tx, all().filter_map(|item| item.header.dedupe.as_ref()).collect()).await?;
-    let mut tails = Tails::read(tx, all().filter_map(|item| Some(item.state.order?.chain)).collect()).await?;
+/// `taken` has the items that hold these writes' idempotency keys.
+async fn place(
+    tx: &mut Transaction,
+    batch: &Batch<'_>,
+    mut taken: HashMap<Digest, i64>,
+    mut tails: Tails,
+    run: i64,
+) -> Result<Vec<Placed>> {
     let (mut placed, mut items, mut call_states) = (Vec::with_capacity(batch.writes.len()), Vec::new(), Vec::new());
     for write in batch.writes {
         let repeated = write.item.as_ref().and_then(|item| taken.get(&item.header.dedupe?));
@@ -178,71 +172,4 @@ pub(super) async fn find_keys(tx: &mut Transaction, keys: Vec<&Digest>) -> Resul
     let sql = "SELECT i.dedupe, i.seq FROM {batch} CROSS JOIN items i WHERE i.dedupe = column1";
     let rows = tx.db.batch(sql, keys.into_iter().map(|key| [key[..].into()]).collect()).await?.rows;
     rows.iter().map(|row| Ok((row.get::<&[u8]>(0)?.try_into().unwrap_or_default(), row.get(1)?))).collect()
-}
-
-async fn claim(tx: &mut Transaction, batch: &Batch<'_>, run: i64) -> Result<Vec<(Vec<Claimed>, Option<Millis>)>> {
-    let mut all = Vec::with_capacity(batch.claims.len());
-    for claim in batch.claims {
-        let mut claimed = read_due(tx, claim, batch.now).await?;
-        let next = match claimed.last() {
-            Some(last) if claimed.len() == claim.count => Some(last.item.state.at),
-            _ => {
-                let sql = "SELECT min(at) FROM unfinished WHERE phase = 0 AND queue = $1 AND target = $2 AND at > $3";
-                let args = [(&claim.lane.queue).into(), (&claim.lane.target.0).into(), batch.now.into()];
-                tx.db.fetch(sql, &args).await?.first().map_or(Ok(None), |row| row.get(0))?
-            }
-        };
-        for Claimed { item: Item { state, .. }, .. } in &mut claimed {
-            tx.effects.count(state, -1);
-            state.start(run, batch.now, false);
-            tx.effects.count(state, 1);
-        }
-        all.push((claimed, next));
-    }
-    let sql = format!(
-        "{} unfinished SET phase = 1, runner = column2, started_at = column3, attempts = attempts + 1, fence = fence + 2
-         FROM {{batch}} WHERE seq = column1",
-        tx.db.either("UPDATE OR ROLLBACK", "UPDATE")
-    );
-    let seqs = all.iter().flat_map(|(claimed, _)| claimed).map(|claimed| claimed.item.state.seq);
-    tx.db
-        .write(Change::to("unfinished", &sql), seqs.map(|seq| [seq.into(), run.into(), batch.now.into()]).collect())
-        .await?;
-    Ok(all)
-}
-
-async fn read_due(tx: &mut Transaction, claim: &Claim, now: Millis) -> Result<Vec<Claimed>> {
-    let size = "length(i.body) + coalesce(length(s.progress), 0)";
-    // With a bare parameter as its limit, SQLite would compile the statement again for each claim.
-    let sql = format!(
-        "SELECT s.seq, s.at, s.attempts, s.fence, s.chain, s.place, s.cause, s.error, s.failed_at, {size}, i.head,
-                CASE WHEN {size} <= {INLINE_BYTES} THEN i.body END, CASE WHEN {size} <= {INLINE_BYTES} THEN s.progress END, {}
-         FROM unfinished s CROSS JOIN items i
-         WHERE i.seq = s.seq AND s.phase = 0 AND s.queue = $1 AND s.target = $2 AND s.at BETWEEN $3 AND $4
-         ORDER BY s.at, s.seq LIMIT $5 + 0 {}",
-        Header::COLUMNS,
-        tx.db.either("", "FOR UPDATE OF s SKIP LOCKED")
-    );
-    let Claim { lane, count, from } = claim;
-    // This very transaction may have made something due earlier.
-    let from = tx.effects.of(lane).due.map_or(*from, |due| due.min(*from));
-    let args = [(&lane.queue).into(), (&lane.target.0).into(), from.into(), now.into(), (*count as i64).into()];
-    let rows = tx.db.fetch(&sql, &args).await?;
-    let read = |row: &super::connection::Row| {
-        let (seq, place) = (row.get(0)?, row.get(5)?);
-        let state = State {
-            attempts: row.get::<i64>(2)?.try_into().unwrap_or(0),
-            fence: row.get(3)?,
-            order: row.get::<Option<i64>>(4)?.map(|chain| super::Order { chain, place }),
-            cause: row.get::<Option<&str>>(6)?.map(Into::into),
-            error: super::item::read_text(row, 7)?,
-            failed_at: row.get(8)?,
-            progress: read_bytes(row, 12)?,
-            ..State::waiting(seq, lane.clone(), row.get(1)?)
-        };
-        let item =
-            Item { header: Header::read(seq, row, 13)?, state, head: read_bytes(row, 10)?, body: read_bytes(row, 11)? };
-        Ok(Claimed { item, left_behind: usize::try_from(row.get::<i64>(9)?).ok().filter(|size| *size > INLINE_BYTES) })
-    };
-    rows.iter().map(read).collect()
 }

@@ -3,8 +3,9 @@
 //! Everything here needs the chain's lock. Without it, an accept could see the first item and join behind it while the
 //! first item's end sees no follower to promote, and the follower would wait for ever.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::connection::Row;
 use super::item::read_lane;
 use super::transaction::Transaction;
 use super::{Order, Phase, Result, State};
@@ -16,22 +17,36 @@ pub struct Tails(HashMap<i64, Tail>);
 #[derive(Default)]
 struct Tail {
     occupied: bool,
+    /// A cancelled item still holds a place in it.
+    has_cancelled: bool,
     last_place: i64,
 }
 
 impl Tails {
-    pub async fn read(tx: &mut Transaction, chains: BTreeSet<i64>) -> Result<Self> {
-        let sql = "SELECT column1, (SELECT max(place) FROM unfinished WHERE chain = column1),
+    /// Of the chains of both, as they will be without those that are `leaving`.
+    pub async fn read(tx: &mut Transaction, joining: impl Iterator<Item = &State>, leaving: &[&State]) -> Result<Self> {
+        const NO_ITEM: i64 = -1;
+        let joined = joining.filter_map(|state| Some((state.order?.chain, NO_ITEM)));
+        let left = leaving.iter().filter_map(|state| Some((state.order?.chain, state.seq)));
+        let chains: BTreeMap<_, _> = joined.chain(left).collect();
+        let sql = "SELECT column1, (SELECT max(place) FROM unfinished WHERE chain = column1 AND seq <> column2),
                           (SELECT max(place) FROM finished WHERE chain = column1 AND place IS NOT NULL) FROM {batch}";
-        let rows = tx.db.batch(sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows;
-        let tails = rows.iter().map(|row| {
+        let rows = chains.into_iter().map(|(chain, leaving)| [chain.into(), leaving.into()]).collect();
+        let tail = |row: &Row| {
             let (unfinished, cancelled): (Option<i64>, Option<i64>) = (row.get(1)?, row.get(2)?);
-            Ok((
-                row.get(0)?,
-                Tail { occupied: unfinished.is_some(), last_place: unfinished.max(cancelled).unwrap_or(0) },
-            ))
-        });
-        tails.collect::<Result<_>>().map(Self)
+            let last_place = unfinished.max(cancelled).unwrap_or(0);
+            Ok((row.get(0)?, Tail { occupied: unfinished.is_some(), has_cancelled: cancelled.is_some(), last_place }))
+        };
+        tx.db.batch(sql, rows).await?.rows.iter().map(tail).collect::<Result<_>>().map(Self)
+    }
+
+    /// Of items that are leaving: those that may overtake a cancelled one, and those that have others behind them.
+    /// Most are neither, and then there is nothing to [`overtake`] or [`promote`].
+    pub fn not_alone<'s>(&self, leaving: &[&'s State]) -> [Vec<&'s State>; 2] {
+        let tail = |state: &State| self.0.get(&state.order?.chain);
+        let with =
+            |has: fn(&Tail) -> bool| leaving.iter().copied().filter(|state| tail(state).is_some_and(has)).collect();
+        [with(|tail| tail.has_cancelled), with(|tail| tail.occupied)]
     }
 
     /// Gives the state the last place in its chain, if it has one, and blocks it unless that is also the first.
@@ -47,15 +62,17 @@ impl Tails {
     }
 }
 
-/// After these items have left their chains: lets the next of each go. One that was tried has overtaken any
-/// cancelled item that was ahead of it.
-pub async fn move_up(tx: &mut Transaction, left: &[&State]) -> Result<()> {
+/// After these items have left their chains: one that was tried has overtaken any cancelled item ahead of it.
+pub async fn overtake(tx: &mut Transaction, left: &[&State]) -> Result<()> {
     let tried = left.iter().filter(|state| state.was_claimed()).filter_map(|state| state.order);
     let sql = "UPDATE finished SET place = NULL WHERE seq IN (
                    SELECT f.seq FROM {batch} CROSS JOIN finished f
                    WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
-    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await?;
-    promote(tx, left.iter().filter_map(|state| Some(state.order?.chain)).collect()).await
+    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await.map(drop)
+}
+
+pub fn of(states: &[&State]) -> BTreeSet<i64> {
+    states.iter().filter_map(|state| Some(state.order?.chain)).collect()
 }
 
 /// Unblocks the first item of each chain.

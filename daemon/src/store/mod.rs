@@ -11,6 +11,7 @@
 
 mod batch;
 mod chains;
+mod claim;
 mod clock;
 mod connection;
 mod counts;
@@ -29,7 +30,8 @@ mod transaction;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use batch::{Batch, Claim, Claimed, Committed, Finish, Placed, Write};
+pub use batch::{Batch, Committed, Finish, Placed, Write};
+pub use claim::{Claim, Claimed};
 pub use clock::Clock;
 use connection::{Connection, Pool};
 pub use counts::{CauseCount, Counts, LaneCount};

@@ -159,7 +159,7 @@ async fn put_in_chain(tx: &mut Transaction, mut state: State, or_last: bool) -> 
         if !or_last {
             return Ok(false);
         }
-        Tails::read(tx, [order.chain].into()).await?.join(&mut state);
+        Tails::read(tx, [&state].into_iter(), &[]).await?.join(&mut state);
     }
     if state.phase.is_pending() {
         state.phase = Phase::Blocked;
@@ -201,6 +201,6 @@ async fn apply(tx: &mut Transaction, revised: &mut [(&State, Revision)]) -> Resu
     tx.insert(&notifications).await?;
     tx.put(&afters).await?;
     tx.forget(&deleted).await?;
-    chains::promote(tx, mended).await?;
-    chains::move_up(tx, &left).await
+    chains::overtake(tx, &left).await?;
+    chains::promote(tx, &mended | &chains::of(&left)).await
 }

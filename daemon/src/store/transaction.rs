@@ -37,15 +37,7 @@ impl Transaction {
 
     /// Adds state rows, each to the table for its phase.
     pub async fn put(&mut self, states: &[&State]) -> Result<()> {
-        for state in states {
-            self.bytes_written += state.progress.len() + state.order.map_or(200, |_| 2048);
-            self.effects.count(state, 1);
-            match state.phase {
-                Phase::Waiting => self.effects.of(&state.lane).falls_due(state.at),
-                Phase::Running | Phase::Blocked => {}
-                Phase::Broken | Phase::Succeeded | Phase::Cancelled => self.effects.ended.push(state.seq),
-            }
-        }
+        states.iter().for_each(|state| self.note(state));
         for table in ["unfinished", "finished"] {
             let rows: Vec<_> =
                 states.iter().filter(|state| state.phase.table() == table).map(|state| state.args()).collect();
@@ -54,9 +46,32 @@ impl Transaction {
         Ok(())
     }
 
+    /// Writes over the rows of running items that stay unfinished, unless another attempt has taken them.
+    pub async fn put_back(&mut self, states: &[&State]) -> Result<()> {
+        states.iter().for_each(|state| self.note(state));
+        let sql = format!(
+            "{} unfinished SET phase = column4, at = column5, attempts = column6, runner = column8, started_at = column9,
+                 cause = column12, reason = column13, error = column14, failed_at = column15, expires_at = column16,
+                 progress = column17
+             FROM {{batch}} WHERE seq = column1 AND fence = column7 AND phase + 0 = 1",
+            self.db.update()
+        );
+        let rows = states.iter().map(|state| state.args()).collect();
+        self.db.write(Change { fenced: true, ..Change::to("unfinished", &sql) }, rows).await
+    }
+
+    fn note(&mut self, state: &State) {
+        self.bytes_written += state.progress.len() + state.order.map_or(200, |_| 2048);
+        self.effects.count(state, 1);
+        match state.phase {
+            Phase::Waiting => self.effects.of(&state.lane).falls_due(state.at),
+            Phase::Running | Phase::Blocked => {}
+            Phase::Broken | Phase::Succeeded | Phase::Cancelled => self.effects.ended.push(state.seq),
+        }
+    }
+
     async fn add<const N: usize>(&mut self, table: &'static str, rows: Vec<[Arg<'_>; N]>) -> Result<()> {
-        // Any failure rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
-        let sql = format!("{} INTO {table} SELECT * FROM {{batch}}", self.db.either("INSERT OR ROLLBACK", "INSERT"));
+        let sql = [self.db.insert(), " INTO ", table, " SELECT * FROM {batch}"].concat();
         self.db.write(Change::to(table, &sql), rows).await
     }
 

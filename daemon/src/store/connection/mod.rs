@@ -67,6 +67,11 @@ impl<'a> Change<'a> {
     }
 }
 
+fn around_batch(sql: &str) -> (&str, &str) {
+    let at = memchr::memmem::find(sql.as_bytes(), b"{batch}").expect("a statement that is given rows reads them");
+    (&sql[..at], &sql[at + "{batch}".len()..])
+}
+
 pub enum Connection {
     Sqlite(sqlite::Link),
     Postgres(postgres::Link),
@@ -76,6 +81,16 @@ impl Connection {
     /// The first for SQLite, the second for PostgreSQL.
     pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
         if matches!(self, Self::Sqlite(_)) { sqlite } else { postgres }
+    }
+
+    /// Any failure rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
+    pub fn insert(&self) -> &'static str {
+        self.either("INSERT OR ROLLBACK", "INSERT")
+    }
+
+    /// As [`Self::insert`].
+    pub fn update(&self) -> &'static str {
+        self.either("UPDATE OR ROLLBACK", "UPDATE")
     }
 
     pub fn closing_on_drop(mut self) -> Self {
@@ -136,7 +151,7 @@ impl Connection {
         }
     }
 
-    /// Runs a statement in which `{batch}` is a table of these rows, named `batch`, with columns `column1`,
+    /// Runs a statement in which the one `{batch}` is a table of these rows, named `batch`, with columns `column1`,
     /// `column2`, … The first column is never null. With no rows, nothing is run.
     pub async fn batch<const N: usize>(&mut self, sql: &str, rows: Vec<[Arg<'_>; N]>) -> Result<Ran> {
         match self {

@@ -3,7 +3,8 @@
 //! The parts of one statement run in no set order and cannot see each other's work. So a write that may touch the
 //! same rows as a held one waits for that to be sent. A transaction that comes to one statement needs no `BEGIN`.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -12,7 +13,7 @@ use sqlx::postgres::PgArguments;
 use sqlx::{Arguments, AssertSqlSafe, Executor, Postgres};
 
 use super::values::{Arg, Ran, Row, bind, unbindable};
-use super::{Change, Rows};
+use super::{Change, Rows, around_batch};
 use crate::store::{Error, Result};
 
 /// A link that goes silent must not hold the writer, and its callers, for the minutes that TCP would take to notice.
@@ -41,22 +42,24 @@ enum Transaction {
 struct Held {
     parts: Vec<String>,
     bound: PgArguments,
-    /// For each part, its table and the keys that it may touch there.
-    touched: Vec<(&'static str, RangeInclusive<i64>)>,
+    /// For each part, its table and the keys that it may touch there, in order.
+    touched: Vec<(&'static str, Vec<i64>)>,
     /// For each fenced part, a condition that holds if it fell short.
     shortfalls: Vec<String>,
 }
 
 impl Held {
-    fn touches(&self, table: &str, keys: &RangeInclusive<i64>) -> bool {
-        let overlaps = |held: &RangeInclusive<i64>| held.start() <= keys.end() && keys.start() <= held.end();
-        self.touched.iter().any(|(name, held)| *name == table && overlaps(held))
+    fn touches(&self, table: &str, rows: Rows<'_, '_>) -> bool {
+        let mut same_table = self.touched.iter().filter(|(name, _)| *name == table);
+        same_table.any(|(_, held)| rows.keys().any(|key| held.binary_search(&key).is_ok()))
     }
 
     fn add(&mut self, change: Change<'_>, rows: Rows<'_, '_>) -> Result<()> {
         let (name, sql) = (format!("part{}", self.parts.len()), with_arrays(change.sql, rows, &mut self.bound)?);
         self.parts.push(format!("{name} AS ({sql} {})", if change.fenced { "RETURNING 1" } else { "" }));
-        self.touched.push((change.table, rows.keys()));
+        let mut keys: Vec<_> = rows.keys().collect();
+        keys.sort_unstable();
+        self.touched.push((change.table, keys));
         if change.fenced {
             bind(&mut self.bound, [(rows.count() as i64).into()], 1)?;
             self.shortfalls.push(format!("(SELECT count(*) FROM {name}) <> ${}", self.bound.len()));
@@ -76,8 +79,20 @@ impl Held {
 
 /// Binds the rows, and gives the statement that reads them.
 fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result<String> {
-    let (filled, mut arrays) = (rows.filled(), Vec::new());
-    for at in &filled {
+    let ((before, after), layout) = (around_batch(sql), rows.layout());
+    let mut sql = [before, "(SELECT"].concat();
+    layout.select(&mut sql, |sql, value| {
+        match value {
+            Arg::Int(_) => *sql += "NULL::bigint",
+            Arg::Blob(_) => *sql += "NULL::bytea",
+            Arg::Name(_) | Arg::Text(_) => {
+                bind(bound, [value], 1)?;
+                _ = write!(sql, "${}", bound.len());
+            }
+        }
+        Ok(())
+    })?;
+    for (nth, at) in layout.varying.iter().enumerate() {
         let column = rows.column(*at);
         match column.clone().next() {
             Some(Arg::Int(_)) => bound.add(column.map(Arg::int).collect::<Vec<_>>()),
@@ -86,14 +101,10 @@ fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result
         }
         .map_err(unbindable)?;
         // In a `FROM`, `unnest` would first copy each array to a table of its own.
-        arrays.push(format!("unnest(${}) AS column{}", bound.len(), arrays.len() + 1));
+        let joint = if nth == 0 { " FROM (SELECT" } else { "," };
+        _ = write!(sql, "{joint} unnest(${}) AS column{}", bound.len(), nth + 1);
     }
-    let columns = rows.select_list(&filled, |arg| match arg {
-        Arg::Int(_) => "NULL::bigint",
-        Arg::Blob(_) => "NULL::bytea",
-        Arg::Name(_) | Arg::Text(_) => "NULL::text",
-    });
-    Ok(sql.replace("{batch}", &format!("(SELECT {columns} FROM (SELECT {}) AS sent) AS batch", arrays.join(","))))
+    Ok(sql + ") AS sent) AS batch" + after)
 }
 
 impl Link {
@@ -126,17 +137,22 @@ impl Link {
 
     pub async fn lock(&mut self, keys: impl Iterator<Item = i64>) -> Result<()> {
         // In order, so that two nodes cannot deadlock.
-        let stripes: std::collections::BTreeSet<_> = keys.map(|key| key.rem_euclid(STRIPES)).collect();
-        if !stripes.is_empty() {
-            let sql = format!("SELECT count(pg_advisory_xact_lock({LOCK_SPACE}, column1::int)) FROM {{batch}}");
-            let stripes: Vec<_> = stripes.into_iter().map(|stripe| [stripe.into()]).collect();
-            self.batch(&sql, Rows::new(&stripes)).await?;
+        let stripes: BTreeSet<_> = keys.map(|key| key.rem_euclid(STRIPES)).collect();
+        if stripes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        // With nothing bound, it can share a trip with `BEGIN`.
+        let begin = if self.transaction == Transaction::Unsent { "BEGIN;" } else { "" };
+        let stripes = stripes.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
+        let locks = format!("count(pg_advisory_xact_lock({LOCK_SPACE}, stripe))");
+        self.transaction = Transaction::Open;
+        self.send(&format!("{begin} SELECT {locks} FROM unnest('{{{stripes}}}'::int[]) AS stripe"), None)
+            .await
+            .map(drop)
     }
 
     pub async fn write(&mut self, change: Change<'_>, rows: Rows<'_, '_>) -> Result<()> {
-        if self.held.touches(change.table, &rows.keys()) {
+        if self.held.touches(change.table, rows) {
             self.send_held().await?;
         }
         self.held.add(change, rows)
@@ -146,32 +162,36 @@ impl Link {
         let mut bound = PgArguments::default();
         bind(&mut bound, args.iter().copied(), args.len())?;
         self.send_held().await?;
-        self.send(sql, bound).await
+        self.send(sql, Some(bound)).await
     }
 
     pub async fn batch(&mut self, sql: &str, rows: Rows<'_, '_>) -> Result<Ran> {
         let mut bound = PgArguments::default();
         let sql = with_arrays(sql, rows, &mut bound)?;
         self.send_held().await?;
-        self.send(&sql, bound).await
+        self.send(&sql, Some(bound)).await
     }
 
     async fn send_held(&mut self) -> Result<()> {
         if self.transaction == Transaction::Unsent {
             self.transaction = Transaction::Open;
-            self.send("BEGIN", PgArguments::default()).await?;
+            self.send("BEGIN", None).await?;
         }
         if !self.held.parts.is_empty() {
             let held = std::mem::take(&mut *self.held);
-            self.send(&held.sql(), held.bound).await?;
+            self.send(&held.sql(), Some(held.bound)).await?;
         }
         Ok(())
     }
 
-    async fn send(&mut self, sql: &str, bound: PgArguments) -> Result<Ran> {
+    /// With no arguments, it is not prepared and kept, and may be several statements.
+    async fn send(&mut self, sql: &str, bound: Option<PgArguments>) -> Result<Ran> {
         let read = async {
             let mut ran = Ran::default();
-            let mut results = self.connection.fetch_many(sqlx::query_with(AssertSqlSafe(sql), bound));
+            let mut results = match bound {
+                Some(bound) => self.connection.fetch_many(sqlx::query_with(AssertSqlSafe(sql), bound)),
+                None => self.connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))),
+            };
             while let Some(result) = results.try_next().await? {
                 result.either(|done| ran.changed += done.rows_affected(), |row| ran.rows.push(Row::Postgres(row)));
             }

@@ -1,8 +1,7 @@
 //! The rows that a statement sees as the table `batch`.
 
-use std::ops::RangeInclusive;
-
 use super::Arg;
+use crate::store::Result;
 
 #[derive(Clone, Copy)]
 pub struct Rows<'r, 'a> {
@@ -31,23 +30,51 @@ impl<'r, 'a> Rows<'r, 'a> {
         self.args[at..].iter().step_by(self.width).copied()
     }
 
-    /// From the least to the greatest number in the first column.
-    pub fn keys(self) -> RangeInclusive<i64> {
-        let keys = self.column(0).filter_map(Arg::int);
-        keys.clone().min().unwrap_or(i64::MIN)..=keys.max().unwrap_or(i64::MAX)
+    /// The numbers in the first column.
+    pub fn keys(self) -> impl Iterator<Item = i64> {
+        self.column(0).filter_map(Arg::int)
     }
 
-    /// The columns that are not null throughout. Half of an ordinary item's are, and only these are sent.
-    pub fn filled(self) -> Vec<usize> {
-        (0..self.width).filter(|at| self.column(*at).any(|arg| !arg.is_null())).collect()
+    /// Half of an ordinary item's columns are null throughout, and a commit's items mostly have the same names. The
+    /// names are sent once only if all of them can be, which keeps down the number of different statements.
+    pub fn layout(self) -> Layout<'a> {
+        let is_name = |at: &usize| matches!(self.args[*at], Arg::Name(_));
+        let is_same = |at: usize| self.column(at).all(|arg| arg.text() == self.args[at].text());
+        let same_names = (0..self.width).filter(is_name).all(is_same);
+        let is_constant = |at: usize| at > 0 && (same_names && is_name(&at) || self.column(at).all(Arg::is_null));
+        let constants: Vec<_> = (0..self.width).map(|at| is_constant(at).then_some(self.args[at])).collect();
+        Layout { varying: (0..self.width).filter(|at| constants[*at].is_none()).collect(), constants }
     }
+}
 
-    /// A select list with every column, from a table named `sent` that has only the `filled` ones.
-    pub fn select_list(self, filled: &[usize], null: impl Fn(Arg<'_>) -> &'static str) -> String {
-        let column = |at: usize| match filled.binary_search(&at) {
-            Ok(nth) => format!("sent.column{} AS column{}", nth + 1, at + 1),
-            Err(_) => format!("{} AS column{}", null(self.args[at]), at + 1),
-        };
-        (0..self.width).map(column).collect::<Vec<_>>().join(",")
+/// How the columns of some rows are sent.
+pub struct Layout<'a> {
+    /// The value of each that has the same in every row.
+    constants: Vec<Option<Arg<'a>>>,
+    /// Those that make up the table `sent`.
+    pub varying: Vec<usize>,
+}
+
+const COLUMNS: [&str; 17] = [
+    "column1", "column2", "column3", "column4", "column5", "column6", "column7", "column8", "column9", "column10",
+    "column11", "column12", "column13", "column14", "column15", "column16", "column17",
+];
+
+impl<'a> Layout<'a> {
+    /// Adds a select list that has every column. `constant` adds the value of one that is not in `sent`.
+    pub fn select(&self, sql: &mut String, mut constant: impl FnMut(&mut String, Arg<'a>) -> Result<()>) -> Result<()> {
+        let mut varying = 0;
+        for (at, value) in self.constants.iter().enumerate() {
+            sql.push(if at == 0 { ' ' } else { ',' });
+            match value {
+                Some(value) => constant(sql, *value)?,
+                None => {
+                    sql.extend(["sent.", COLUMNS[varying]]);
+                    varying += 1;
+                }
+            }
+            sql.extend([" AS ", COLUMNS[at]]);
+        }
+        Ok(())
     }
 }

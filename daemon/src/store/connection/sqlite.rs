@@ -1,15 +1,17 @@
-//! Statements on SQLite, where a batch is `VALUES` rows, and held writes are sent as one script.
+//! Statements on SQLite, where a batch is `VALUES` rows, and held writes are sent as one script with the next read.
 //!
 //! Each script is prepared as a whole and kept, so there must be few ways to make one. Statements come in only a few
 //! sizes, made up with null rows, and the long ones in a script all have the same.
 
+use std::fmt::Write;
+
 use futures::TryStreamExt;
 use sqlx::pool::PoolConnection;
 use sqlx::sqlite::SqliteArguments;
-use sqlx::{AssertSqlSafe, Executor, Sqlite};
+use sqlx::{Arguments, AssertSqlSafe, Executor, Sqlite};
 
 use super::values::{Arg, Ran, Row, bind};
-use super::{Change, Rows};
+use super::{Change, Rows, around_batch};
 use crate::store::Result;
 
 const SIZES: [usize; 12] = [1, SHORT, 8, 12, 16, 24, 32, 48, 64, 96, 128, LONGEST];
@@ -41,14 +43,29 @@ impl Script {
     }
 
     fn add(&mut self, sql: &str, rows: Rows<'_, '_>, size: usize) -> Result<()> {
-        let filled = rows.filled();
-        let values = format!(",(?{})", ",?".repeat(filled.len() - 1)).repeat(size);
-        let columns = rows.select_list(&filled, |_| "NULL");
-        let batch = format!("(SELECT {columns} FROM (VALUES {}) sent WHERE sent.column1 NOTNULL) batch", &values[1..]);
-        self.sql.extend([&sql.replace("{batch}", &batch), ";"]);
+        let ((before, after), layout) = (around_batch(sql), rows.layout());
+        self.sql.extend([before, "(SELECT"]);
+        layout.select(&mut self.sql, |sql, value| {
+            *sql += if value.is_null() { "NULL" } else { "?" };
+            bind(&mut self.bound, [value], (!value.is_null()).into())
+        })?;
+        let values = [",(?", &",?".repeat(layout.varying.len() - 1), ")"].concat().repeat(size);
+        self.sql.extend([" FROM (VALUES ", &values[1..], ") sent WHERE sent.column1 NOTNULL) batch", after, ";"]);
         self.long = self.long.or((size > SHORT).then_some(size));
-        let given = rows.iter().flat_map(|row| filled.iter().map(|at| row[*at]));
-        bind(&mut self.bound, given.chain(std::iter::repeat(Arg::Int(None))), size * filled.len())
+        let given = rows.iter().flat_map(|row| layout.varying.iter().map(|at| row[*at]));
+        bind(&mut self.bound, given.chain(std::iter::repeat(Arg::Int(None))), size * layout.varying.len())
+    }
+
+    /// A script's numbered placeholders count from its start. Nothing may be added after this.
+    fn end_with(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
+        let mut pieces = sql.split('$');
+        self.sql.extend(pieces.next());
+        for piece in pieces {
+            let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+            let number: usize = piece[..piece.len() - rest.len()].parse().expect("the store's own SQL is sound");
+            _ = write!(self.sql, "${}{rest}", self.bound.len() + number);
+        }
+        bind(&mut self.bound, args.iter().copied(), args.len())
     }
 }
 
@@ -67,7 +84,7 @@ impl Link {
 
     pub async fn commit(&mut self) -> Result<()> {
         self.held.sql += "COMMIT";
-        self.send_held().await
+        self.send(&mut Ran::default()).await
     }
 
     /// It is refused only if SQLite has rolled back by itself, so the connection is always fit to use again.
@@ -79,13 +96,12 @@ impl Link {
 
     pub async fn write(&mut self, change: Change<'_>, rows: Rows<'_, '_>) -> Result<()> {
         for (nth, chunk) in rows.chunks(LONGEST).enumerate() {
-            let fit = self.held.fit(chunk.count()).filter(|_| nth == 0);
-            if fit.is_none() {
-                self.send_held().await?;
+            if nth > 0 {
+                self.send(&mut Ran::default()).await?;
             }
-            self.held.add(change.sql, chunk, fit.unwrap_or_else(|| size_for(chunk.count())))?;
+            self.hold(change.sql, chunk).await?;
             if change.fenced {
-                self.held.sql += "INSERT INTO fenced SELECT 1 WHERE changes() <> ?;";
+                self.held.sql += "INSERT OR ROLLBACK INTO fenced SELECT 1 WHERE changes() <> ?;";
                 bind(&mut self.held.bound, [(chunk.count() as i64).into()], 1)?;
             }
         }
@@ -93,38 +109,37 @@ impl Link {
     }
 
     pub async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Ran> {
-        let (mut script, mut ran) = (Script { sql: sql.to_owned(), ..Script::default() }, Ran::default());
-        bind(&mut script.bound, args.iter().copied(), args.len())?;
-        self.send_held().await?;
-        self.send(script, &mut ran).await?;
+        let mut ran = Ran::default();
+        self.held.end_with(sql, args)?;
+        self.send(&mut ran).await?;
         Ok(ran)
     }
 
     pub async fn batch(&mut self, sql: &str, rows: Rows<'_, '_>) -> Result<Ran> {
         let mut ran = Ran::default();
-        self.send_held().await?;
         for chunk in rows.chunks(LONGEST) {
-            let mut script = Script::default();
-            script.add(sql, chunk, size_for(chunk.count()))?;
-            self.send(script, &mut ran).await?;
+            self.hold(sql, chunk).await?;
+            self.send(&mut ran).await?;
         }
         Ok(ran)
     }
 
-    async fn send_held(&mut self) -> Result<()> {
-        if self.held.sql.is_empty() {
-            return Ok(());
+    async fn hold(&mut self, sql: &str, rows: Rows<'_, '_>) -> Result<()> {
+        let fit = self.held.fit(rows.count());
+        if fit.is_none() {
+            self.send(&mut Ran::default()).await?;
         }
-        let script = std::mem::take(&mut *self.held);
-        self.send(script, &mut Ran::default()).await
+        self.held.add(sql, rows, fit.unwrap_or_else(|| size_for(rows.count())))
     }
 
-    /// Of several statements, none is run after one that fails.
-    async fn send(&mut self, script: Script, ran: &mut Ran) -> Result<()> {
+    /// Runs what is held, and adds what its last statement did to `ran`. None is run after one that fails.
+    async fn send(&mut self, ran: &mut Ran) -> Result<()> {
+        let (script, mut changed) = (std::mem::take(&mut *self.held), 0);
         let mut results = self.connection.fetch_many(sqlx::query_with(AssertSqlSafe(script.sql), script.bound));
         while let Some(result) = results.try_next().await? {
-            result.either(|done| ran.changed += done.rows_affected(), |row| ran.rows.push(Row::Sqlite(row)));
+            result.either(|done| changed = done.rows_affected(), |row| ran.rows.push(Row::Sqlite(row)));
         }
+        ran.changed += changed;
         Ok(())
     }
 }

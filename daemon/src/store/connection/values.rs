@@ -1,17 +1,17 @@
 //! What goes into a statement, and what comes out.
 
-use std::sync::Arc;
-
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Arguments, Decode, Encode, Postgres, Row as _, Sqlite, Type};
 
+use crate::model::Name;
 use crate::store::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Arg<'a> {
     Int(Option<i64>),
-    Name(Option<&'a Arc<str>>),
+    /// Text that is likely to be the same in every row.
+    Name(Option<&'a Name>),
     Text(&'a str),
     Blob(Option<&'a [u8]>),
 }
@@ -48,23 +48,21 @@ macro_rules! into_arg {
     )*};
 }
 into_arg!(
-    i64 => Arg::Int, Option<i64> => Arg::Int, &'a str => Arg::Text, &'a Arc<str> => Arg::Name,
-    Option<&'a Arc<str>> => Arg::Name, &'a [u8] => Arg::Blob, Option<&'a [u8]> => Arg::Blob
+    i64 => Arg::Int, Option<i64> => Arg::Int, &'a str => Arg::Text, &'a Name => Arg::Name,
+    Option<&'a Name> => Arg::Name, &'a [u8] => Arg::Blob, Option<&'a [u8]> => Arg::Blob
 );
 
 /// Binds the first `count` of `args`.
 pub(super) fn bind<'a, A: Arguments>(bound: &mut A, args: impl IntoIterator<Item = Arg<'a>>, count: usize) -> Result<()>
 where
     Option<i64>: Encode<'a, A::Database> + Type<A::Database>,
-    Option<Arc<str>>: Encode<'a, A::Database> + Type<A::Database>,
-    &'a str: Encode<'a, A::Database> + Type<A::Database>,
+    Option<&'a str>: Encode<'a, A::Database> + Type<A::Database>,
     Option<&'a [u8]>: Encode<'a, A::Database> + Type<A::Database>,
 {
     bound.reserve(count, 0);
-    let add = |arg| match arg {
+    let add = |arg: Arg<'a>| match arg {
         Arg::Int(value) => bound.add(value),
-        Arg::Name(value) => bound.add(value.cloned()),
-        Arg::Text(value) => bound.add(value),
+        Arg::Name(_) | Arg::Text(_) => bound.add(arg.text()),
         Arg::Blob(value) => bound.add(value),
     };
     args.into_iter().take(count).try_for_each(add).map_err(unbindable)
