@@ -59,7 +59,6 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    allocator::tune();
     let Arguments { config, logging, command } = Arguments::parse();
     let done = match command {
         None => logging.start().and_then(|()| run::daemon(&config)),

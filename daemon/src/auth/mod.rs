@@ -108,7 +108,8 @@ impl Authenticators {
         if package.require_tls.is_none() && method.challenge().is_some() && !peer.is_private() {
             return Err(Denied::NEEDS_TLS);
         }
-        let checked = self.check(method, &package.auth, peer, headers, body).await;
+        // Boxed, or a request to an open package would carry the room that checking needs.
+        let checked = Box::pin(self.check(method, &package.auth, peer, headers, body)).await;
         let identity = checked.map_err(|refusal| refusal.denied(method.challenge()))?;
         let is_member = |group| identity.caller.as_ref().is_some_and(|caller| caller.groups.contains(group));
         if !package.access_group.as_ref().is_none_or(is_member) {

@@ -109,9 +109,7 @@ pub async fn identify(
     headers: &mut HeaderMap,
     body: Option<&[u8]>,
 ) -> Result<Identity, Problem> {
-    let identified = runtime.auth.identify(&package.config, peer, headers, body);
-    // Checking credentials takes a large future, which an open package should not have to carry.
-    Box::pin(identified).await.map_err(|denied| {
+    runtime.auth.identify(&package.config, peer, headers, body).await.map_err(|denied| {
         if denied.status.is_client_error() {
             package.count_refusal();
         }
