@@ -10,6 +10,9 @@ CREATE TABLE items (
     body       BYTEA NOT NULL
 );
 CREATE UNIQUE INDEX items_by_dedupe ON items (dedupe) WHERE dedupe IS NOT NULL;
+CREATE INDEX items_keyed ON items (seq, order_key) WHERE order_key IS NOT NULL;
+CREATE INDEX items_out_of_step ON items (created_at, seq)
+    WHERE (seq >> 21) + 1577836800000 - created_at NOT BETWEEN -1000 AND 1000;
 
 CREATE TABLE unfinished (
     seq        BIGINT PRIMARY KEY,

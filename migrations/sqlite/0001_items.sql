@@ -11,6 +11,11 @@ CREATE TABLE items (
     body       BLOB NOT NULL
 ) STRICT;
 CREATE UNIQUE INDEX items_by_dedupe ON items (dedupe) WHERE dedupe IS NOT NULL;
+-- For finding a key. It is read through, since an index in the keys' order would take a page of the log for each item.
+CREATE INDEX items_keyed ON items (seq, order_key) WHERE order_key IS NOT NULL;
+-- For finding a time, which the sequence numbers of all other items give to within a second.
+CREATE INDEX items_out_of_step ON items (created_at)
+    WHERE (seq >> 21) + 1577836800000 - created_at NOT BETWEEN -1000 AND 1000;
 
 -- Every item has one row in `unfinished` or one in `finished`. They are apart so that claiming costs the same however
 -- much history is kept.

@@ -101,7 +101,7 @@ impl Controller {
         };
         let (items, queue) = (records.into_iter().map(read).collect::<Answer<Vec<_>>>()?, &self.engine.queue);
         let mut done = 0;
-        for turn in items.chunks(256) {
+        for turn in items.chunks(Reviser::TURN) {
             let (new, effects) = queue.store.import(turn).await?;
             queue.announce(effects);
             done += new as u64;

@@ -67,8 +67,13 @@ impl Minter {
         Self(AtomicI64::new((highest / Self::SLOTS + 1) * Self::SLOTS + slot))
     }
 
+    /// The least number that holds this time.
+    pub fn first_at(time: Millis) -> i64 {
+        (time - Self::EPOCH).saturating_mul(1 << 21)
+    }
+
     pub fn mint(&self, now: Millis) -> ItemId {
-        let next = |last: i64| (last + Self::SLOTS).max(((now - Self::EPOCH) << 21) + last % Self::SLOTS);
+        let next = |last: i64| (last + Self::SLOTS).max(Self::first_at(now) + last % Self::SLOTS);
         let last = self.0.update(Ordering::Relaxed, Ordering::Relaxed, next);
         ItemId { seq: next(last), secret: rand::random() }
     }

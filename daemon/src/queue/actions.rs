@@ -38,7 +38,7 @@ pub struct Reviser {
 
 impl Reviser {
     /// Few enough that live traffic waits only milliseconds for the writer.
-    const TURN: usize = 512;
+    pub const TURN: usize = 128;
 
     pub fn new(action: Action, status: Option<Status>) -> Self {
         Self { action, status, next_due: 0.0 }

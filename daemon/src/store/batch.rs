@@ -79,6 +79,7 @@ impl Store {
     /// One bad write fails the whole batch with `Refused` or `Fenced`; the caller finds which.
     pub async fn commit(&self, batch: Batch<'_>) -> Result<Committed> {
         self.require_room(batch.writes).await?;
+        self.turns.note_live();
         let work = async |tx: &mut Transaction| {
             let finishes: Vec<_> = batch.writes.iter().filter_map(|write| write.finish.as_ref()).collect();
             let items = || batch.writes.iter().flat_map(|write| write.items());

@@ -23,9 +23,11 @@ mod postgres;
 mod read;
 mod reserve;
 mod revise;
+mod scan;
 mod settings;
 mod sqlite;
 mod transaction;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,11 +42,13 @@ pub use error::Error;
 pub use item::{Header, Item, Order, Phase, State, Stored};
 pub use nodes::NodeRow;
 pub use postgres::Wakeups;
-pub use read::{Query, Scan};
 pub use revise::Revision;
+pub use scan::{Query, Scan};
 pub use settings::Setting;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use transaction::Transaction;
+use turns::Turns;
 
 use crate::config::StoreAddress;
 use crate::model::{ItemId, Minter};
@@ -59,6 +63,7 @@ pub struct Store {
     writers: Pool,
     /// Items are changed on this one connection, by turns, in the order asked.
     writer: Mutex<Option<Connection>>,
+    turns: Turns,
     /// This start of this node.
     pub run: i64,
     slot: i64,
@@ -100,7 +105,18 @@ impl Store {
         let (slot, highest) = nodes::register(&mut connection, run, node, lease).await?;
         let minter = Minter::new(slot, highest);
         let writer = Mutex::new(Some(connection));
-        Ok(Arc::new(Self { backend, readers, housekeepers, writers, writer, run, slot, minter, clock }))
+        Ok(Arc::new(Self {
+            backend,
+            readers,
+            housekeepers,
+            writers,
+            writer,
+            turns: Turns::default(),
+            run,
+            slot,
+            minter,
+            clock,
+        }))
     }
 
     pub fn mint(&self) -> ItemId {
@@ -207,6 +223,15 @@ impl Store {
             file.note_write(bytes_written, result.is_ok());
         }
         result.map(|value| (value, effects))
+    }
+
+    /// As [`Self::transact`], for one turn of work that may have very many.
+    async fn transact_in_bulk<T>(&self, work: impl AsyncFnOnce(&mut Transaction) -> Result<T>) -> Result<(T, Effects)> {
+        self.turns.make_way().await;
+        let timed = async |tx: &mut Transaction| Ok((Instant::now(), work(tx).await?));
+        let ((began, value), effects) = self.transact(timed).await?;
+        self.turns.note_bulk(began);
+        Ok((value, effects))
     }
 
     /// One small statement that changes no item. SQLite has a single writer, so there it waits its turn.

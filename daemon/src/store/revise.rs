@@ -32,7 +32,7 @@ impl Store {
         seqs: &[i64],
         mut decide: impl FnMut(&Header, &State) -> Option<Revision> + Send,
     ) -> Result<((usize, usize), Effects)> {
-        self.transact(async |tx| {
+        self.transact_in_bulk(async |tx| {
             let (taken, found) = read_locked(tx, seqs).await?;
             let decided = found.iter().filter_map(|(header, before)| Some((before, decide(header, before)?)));
             let (rejoining, mut revised): (Vec<_>, Vec<_>) =
@@ -50,7 +50,7 @@ impl Store {
 
     /// Stores items as they are. Gives how many were new, by both ID and idempotency key.
     pub async fn import(&self, items: &[Item]) -> Result<(usize, Effects)> {
-        self.transact(async |tx| {
+        self.transact_in_bulk(async |tx| {
             let chains: BTreeSet<_> = items.iter().filter_map(|item| Some(item.state.order?.chain)).collect();
             tx.db.lock(chains.iter().copied()).await?;
             let sql = "SELECT seq FROM items WHERE seq IN (SELECT column1 FROM {batch})";
@@ -92,7 +92,7 @@ impl Store {
             tx.forget(&seqs).await?;
             Ok(seqs.len())
         };
-        Ok(self.transact(work).await?.0)
+        Ok(self.transact_in_bulk(work).await?.0)
     }
 
     /// Broken items whose time is up. They may hold up a key, so they are deleted by [`Self::revise`].

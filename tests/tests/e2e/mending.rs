@@ -2,7 +2,7 @@
 
 use raincheck_common::api::RefusalCode;
 use raincheck_common::change::{ItemAction, JobState, JobVerb};
-use raincheck_common::select::Filter;
+use raincheck_common::select::{Filter, Paging};
 use raincheck_tests::prelude::*;
 
 #[test]
@@ -70,8 +70,64 @@ fn filters_narrow_the_list() {
         ("--connector core", ""),
         ("--reason exhausted", ""),
     ] {
-        let rows = daemon.rows(format!("items list {filter}"));
-        assert_eq!(rows.iter().map(|row| row["key"].as_str().unwrap()).collect::<Vec<_>>().join(" "), keys, "{filter}");
+        assert_eq!(keys_listed(&daemon, filter), keys, "{filter}");
+    }
+}
+
+fn keys_listed(daemon: &Daemon, filter: &str) -> String {
+    let rows = daemon.rows(format!("items list {filter}"));
+    rows.iter().map(|row| row["key"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_time_finds_an_item_whose_id_was_made_at_another() {
+    let (backend, elsewhere) = (Backend::start(), Backend::start());
+    let exported = troubled(&backend).command("items export").ok().stdout;
+    let redated = exported.lines().zip(["2021", "2099", "2022"]).map(|(line, year)| {
+        let mut record: Value = serde_json::from_str(line).unwrap();
+        record["item"]["created_at"] = format!("{year}-06-01T00:00:00Z").into();
+        format!("{record}\n")
+    });
+    let daemon = Daemon::start(Front::new(&elsewhere, "async"));
+    daemon.write("redated.jsonl", redated.collect::<String>());
+    assert_eq!(daemon.ask("items import redated.jsonl")["done"], 3);
+    for (filter, keys) in [
+        ("--until 2023-01-01", "L2 L0"),
+        ("--since 2022-01-01 --until 2023-01-01", "L2"),
+        ("--since 2098-01-01", "L1"),
+        ("--since 1h --until 2098-01-01", ""),
+    ] {
+        assert_eq!(keys_listed(&daemon, filter), keys, "{filter}");
+    }
+}
+
+#[test]
+fn a_key_is_found_page_after_page_in_either_order() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async").service("order_by = 'request.params.number'"));
+    daemon.ask("queues pause service");
+    let ids: Vec<_> =
+        (0..21).map(|nth| daemon.submit(["/loans/a", "/loans/ab", "/loans/b"][nth % 3], json!({}))).collect();
+    let mut wanted: Vec<_> = ids.into_iter().step_by(3).collect();
+    // A page whose items all have another status is not the end.
+    for id in wanted.drain(1..5) {
+        daemon.ask(["items", "cancel", &id]);
+    }
+    let filter = Filter { key: Some("a".into()), status: Some(Status::Scheduled), ..Filter::default() };
+    for oldest_first in [true, false] {
+        let (mut found, mut cursor) = (Vec::new(), None);
+        loop {
+            let paging = Paging { cursor, limit: 2, oldest_first };
+            let page =
+                daemon.rpc(async |rpc, context| rpc.items(context, filter.clone().into(), paging).await).unwrap();
+            found.extend(page.rows.into_iter().map(|item| item.id));
+            cursor = page.next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        assert_eq!(found, wanted);
+        wanted.reverse();
     }
 }
 
