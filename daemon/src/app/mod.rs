@@ -59,6 +59,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    allocator::tune();
     let Arguments { config, logging, command } = Arguments::parse();
     let done = match command {
         None => logging.start().and_then(|()| run::daemon(&config)),
