@@ -12,7 +12,7 @@ use crate::config::{Connector, Plan, Step};
 use crate::expr::{Expr, ExprError, Scope, reply_document};
 use crate::model::{Checkpoint, Ending, Outcome, Reply};
 use crate::package::Requestor;
-use crate::queue::Work;
+use crate::queue::{Sent, Work};
 
 pub struct Attempt<'a> {
     pub(super) engine: &'a Engine,
@@ -78,17 +78,17 @@ impl<'a> Attempt<'a> {
             () = abandon => Err(cut_off("the node gave up the attempt: it was stopping, or had lost its lease")),
         };
         self.requestor = None;
-        let mut checkpoint = std::mem::take(&mut self.checkpoint);
+        let (mut checkpoint, credentials) = (std::mem::take(&mut self.checkpoint), self.runtime.credentials(self.plan));
         match ran {
             Ok(()) => {
                 let reply = checkpoint.result.take().unwrap_or_else(|| Reply::empty(StatusCode::NO_CONTENT));
-                Outcome { ending: Ending::Success, reply: Some(reply), error: None, checkpoint }
+                Outcome { ending: Ending::Success, reply: Some(reply), error: None, checkpoint, credentials }
             }
             Err(Stop { ending, error, reply }) => {
                 if checkpoint.step > resumed_at {
                     checkpoint.fingerprint = self.plan.fingerprint(checkpoint.step).unwrap_or_default();
                 }
-                Outcome { ending, reply: reply.map(|reply| *reply), error: Some(error), checkpoint }
+                Outcome { ending, reply: reply.map(|reply| *reply), error: Some(error), checkpoint, credentials }
             }
         }
     }
@@ -164,7 +164,10 @@ impl<'a> Attempt<'a> {
                 reply,
                 condition,
                 self.runtime.mask(&self.plan.target),
-                &self.work.content.request.message.headers,
+                Sent {
+                    request: &self.work.content.request.message.headers,
+                    connectors: &self.runtime.credentials(self.plan),
+                },
             ),
             None => format!("{who}: {} is true", condition.unwrap_or_default()),
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use hashbrown::{HashMap, HashSet};
+use http::HeaderValue;
 
 use crate::auth::{Authenticators, server_tls};
 use crate::config::{Action, Config, Plan};
@@ -62,6 +63,12 @@ impl Runtime {
 
     pub fn package_of(&self, plan: &Plan) -> Option<&Package> {
         self.packages.get(plan.package.as_ref()?)
+    }
+
+    /// What a plan's connectors send to prove who they are.
+    pub fn credentials(&self, plan: &Plan) -> Vec<HeaderValue> {
+        let connectors = plan.steps.iter().filter_map(|step| self.connectors.get(step.connector()?));
+        connectors.flat_map(|(connector, _)| connector.credentials()).collect()
     }
 
     pub fn mask(&self, target: &Target) -> Mask<'_> {

@@ -2,13 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::HeaderMap;
 use http::StatusCode;
 use http::header::{LOCATION, RETRY_AFTER};
 
 use crate::model::soap::Fault;
 use crate::model::{Ending, Failure, Reply};
-use crate::queue::{Mask, SAYING, without_credentials};
+use crate::queue::{Mask, SAYING, Sent};
 
 /// How much of a failed result is quoted in its error.
 const EXCERPT_CHARS: usize = 200;
@@ -44,8 +43,7 @@ pub fn retry_after(reply: &Reply) -> Option<Duration> {
 }
 
 /// Such as `core: HTTP 422, saying: unknown currency`. `condition` is the one that gave the verdict, if one did.
-/// `sent` are the request's headers, whose credentials a backend may echo.
-pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>, sent: &HeaderMap) -> String {
+pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>, sent: Sent<'_>) -> String {
     let (mut error, said) = match Fault::find(&reply.message) {
         Some(fault) => (format!("{who}: SOAP fault {:.100}", fault.code), Some(fault.reason.into())),
         None => (format!("{who}: HTTP {}", reply.status.as_u16()), reply.message.text().ok()),
@@ -61,7 +59,7 @@ pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_
         // Masked before it is cut, but only so much: what a mask cannot make sense of at the cut, it hides.
         let start = &text[..text.floor_char_boundary(16 * EXCERPT_CHARS)];
         error += SAYING;
-        error.extend(without_credentials(&mask.text(start.trim()), sent).chars().take(EXCERPT_CHARS));
+        error.extend(sent.hidden_in(&mask.text(start.trim())).chars().take(EXCERPT_CHARS));
     }
     error
 }

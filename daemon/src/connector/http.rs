@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use super::Outbound;
 use super::token::Tokens;
 use crate::config::{self, ConnectorAuth};
-use crate::model::{Failure, Reply};
+use crate::model::{Failure, Reply, is_credential};
 use crate::net::signature::Signer;
 use crate::net::{Client, Deadline, basic_credentials, secret_header};
 
@@ -45,6 +45,11 @@ impl Transport {
             tokens,
             signer: config.sign.as_ref().map(Signer::new).transpose()?,
         })
+    }
+
+    pub fn credentials(&self) -> Vec<HeaderValue> {
+        let secret = self.headers.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
+        secret.map(|(_, value)| value.clone()).chain(self.tokens.iter().flat_map(Tokens::recent)).collect()
     }
 
     pub async fn send(&self, mut call: Outbound<'_>) -> Result<Reply, Failure> {

@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::http::{HeaderMap, Method};
+use ::http::{HeaderMap, HeaderValue, Method};
 use anyhow::Context;
 pub use breaker::Admission;
 use breaker::Breaker;
@@ -84,6 +84,14 @@ impl Connector {
         match &self.transport {
             Transport::Http(transport) => transport.send(call).await,
             Transport::Amqp(transport) => Box::pin(transport.send(call)).await,
+        }
+    }
+
+    /// The secret headers that it adds to a call, or did a moment ago.
+    pub fn credentials(&self) -> Vec<HeaderValue> {
+        match &self.transport {
+            Transport::Http(transport) => transport.credentials(),
+            Transport::Amqp(_) => Vec::new(),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::config::{Config, Plan};
 use crate::connector::strip_hop_by_hop;
 use crate::expr::Scope;
 use crate::model::{Message, Request, TargetKind, has_dot_segment, header};
-use crate::queue::{Facts, Keys, Start, Work, reply_view};
+use crate::queue::{Facts, Keys, Sent, Start, Work, reply_view};
 use crate::service::{self, Tried};
 use crate::store::{Placed, Write};
 
@@ -100,7 +100,8 @@ impl Controller {
         let tried =
             service::trial(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
         let (Tried { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));
-        let result = outcome.reply.map(|reply| reply_view(&reply, &mask.message(&reply.message)));
+        let sent = Sent { request: &Default::default(), connectors: &outcome.credentials };
+        let result = outcome.reply.map(|reply| reply_view(&reply, &mask.result(&reply, &sent.echoes(&reply))));
         Ok(Trial {
             conditions,
             steps,

@@ -64,6 +64,8 @@ pub struct Outcome {
     pub error: Option<String>,
     /// How far it got. Its calls are to be queued only on success.
     pub checkpoint: Checkpoint,
+    /// Those of its connectors, which its result may echo.
+    pub credentials: Vec<http::HeaderValue>,
 }
 
 impl Outcome {
@@ -75,7 +77,7 @@ impl Outcome {
 
     /// An attempt that ended with no result and got no further than `checkpoint`.
     pub fn failed(ending: Ending, error: impl Into<String>, checkpoint: Checkpoint) -> Self {
-        Self { ending, reply: None, error: Some(error.into()), checkpoint }
+        Self { ending, reply: None, error: Some(error.into()), checkpoint, credentials: Vec::new() }
     }
 }
 

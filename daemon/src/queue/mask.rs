@@ -156,28 +156,38 @@ impl Mask<'_> {
     }
 }
 
-/// The text without the credentials in these headers, for a result that may echo its request.
-pub fn without_credentials(text: &str, sent: &HeaderMap) -> String {
-    without(text, secrets(sent))
+/// The credentials that a backend was sent, and may echo.
+#[derive(Clone, Copy)]
+pub struct Sent<'a> {
+    pub request: &'a HeaderMap,
+    pub connectors: &'a [HeaderValue],
 }
 
-/// The first place at which a result repeats each of the credentials in these headers.
-pub(super) fn echoes(reply: &Reply, sent: &HeaderMap) -> Vec<Range<usize>> {
-    let text = LazyCell::new(|| searchable(&reply.message));
-    secrets(sent).filter_map(|secret| text.find(secret).map(|at| at..at + secret.len())).collect()
+impl<'a> Sent<'a> {
+    pub fn hidden_in(self, text: &str) -> String {
+        without(text, self.secrets())
+    }
+
+    /// The first place at which a result repeats each.
+    pub fn echoes(self, reply: &Reply) -> Vec<Range<usize>> {
+        let text = LazyCell::new(|| searchable(&reply.message));
+        self.secrets().filter_map(|secret| text.find(secret).map(|at| at..at + secret.len())).collect()
+    }
+
+    fn secrets(self) -> impl Iterator<Item = &'a str> {
+        /// Anything shorter would be found all over by chance.
+        const SHORTEST: usize = 6;
+        let callers = self.request.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
+        let credentials = callers.map(|(_, value)| value).chain(self.connectors);
+        credentials
+            .filter_map(|value| value.to_str().ok()?.rsplit(' ').next())
+            .filter(|secret| secret.len() >= SHORTEST)
+    }
 }
 
 fn searchable(message: &Message) -> Cow<'_, str> {
     let lossy = |_| String::from_utf8_lossy(&message.decoded().unwrap_or_default()).into_owned().into();
     message.text().unwrap_or_else(lossy)
-}
-
-fn secrets(sent: &HeaderMap) -> impl Iterator<Item = &str> {
-    /// Anything shorter would be found all over by chance.
-    const SHORTEST: usize = 6;
-    let credentials = sent.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
-    let secrets = credentials.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
-    secrets.filter(|secret| secret.len() >= SHORTEST)
 }
 
 fn without<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
@@ -205,7 +215,8 @@ fn an_echo_is_hidden_in_any_charset_and_does_not_uncover_a_named_field() {
         ("application/json", &[]),
     ] {
         let reply = Reply::new(http::StatusCode::OK, Message::typed(content_type, &body[..]));
-        let shown = Mask { names, hides_key: false }.result(&reply, &echoes(&reply, &sent));
+        let shown =
+            Mask { names, hides_key: false }.result(&reply, &Sent { request: &sent, connectors: &[] }.echoes(&reply));
         let shown = str::from_utf8(&shown.body).unwrap();
         assert!(shown.contains("caf") && !shown.contains("whisper"), "{shown}");
         assert_eq!(shown.contains("swordfish"), names.is_empty(), "{shown}");

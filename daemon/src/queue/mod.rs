@@ -35,7 +35,7 @@ pub use document::{Audience, status_document};
 use futures::TryFutureExt;
 pub use lease::Lease;
 use lookups::Lookups;
-pub use mask::{Mask, without_credentials};
+pub use mask::{Mask, Sent};
 use parking_lot::Mutex;
 pub use portable::{export, import};
 pub use stored::{Entry, Facts, Progress, Unpacked};

@@ -5,8 +5,7 @@ use std::time::Duration;
 use raincheck_common::item::{Reason, Verdict};
 
 use super::cause::cause_of;
-use super::mask::echoes;
-use super::{Entry, Progress};
+use super::{Entry, Progress, Sent};
 use crate::config::{Backoff, Keep, OnUnknown, Processor};
 use crate::model::{Ending, Millis, Outcome, millis};
 use crate::store::{Order, Phase, State};
@@ -26,7 +25,7 @@ pub fn after_attempt(
     policy: &Processor,
     at: &Moment<'_>,
 ) -> State {
-    let Outcome { ending, reply, error, checkpoint } = outcome;
+    let Outcome { ending, reply, error, checkpoint, credentials } = outcome;
     let mut state = State { phase: Phase::Waiting, runner: None, ..running.clone() };
     progress.checkpoint = Some(checkpoint).filter(|checkpoint| checkpoint.step > 0);
     let verdict = ending.verdict();
@@ -54,7 +53,8 @@ pub fn after_attempt(
         error: error.clone(),
         body: None,
     });
-    progress.echoes = reply.as_ref().map(|reply| echoes(reply, &progress.credentials)).unwrap_or_default();
+    let sent = Sent { request: &progress.credentials, connectors: &credentials };
+    progress.echoes = reply.as_ref().map(|reply| sent.echoes(reply)).unwrap_or_default();
     progress.result = reply;
     state.cause = error.as_deref().map(cause_of);
     state.failed_at = error.is_some().then_some(at.now);
@@ -103,7 +103,7 @@ mod tests {
         let lane = Lane { queue: "q".into(), target: Target::new(TargetKind::Service, "s") };
         let running = State { phase: Phase::Running, attempts, ..State::waiting(1, lane, 0) };
         let mut progress = Progress { forgiven, ..Progress::default() };
-        let outcome = Outcome { ending, reply: None, error: None, checkpoint: Checkpoint::default() };
+        let outcome = Outcome { error: None, ..Outcome::failed(ending, "", Checkpoint::default()) };
         let state = after_attempt(&running, &mut progress, outcome, policy, &Moment { node: "a", now: 5, jitter: 0.0 });
         (state.phase, state.reason, state.attempts, progress.history.len())
     }

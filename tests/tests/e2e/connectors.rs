@@ -61,6 +61,25 @@ fn a_token_is_fetched_once_and_renewed_when_it_is_refused() {
 }
 
 #[test]
+fn a_connectors_credential_that_a_result_echoes_is_not_shown() {
+    let (backend, provider) = (Backend::start(), Backend::start());
+    provider.answer(|_| json!({ "access_token": "whisper-token" }));
+    backend.answer(|call| {
+        let echo = json!({ "you_sent": [call.header("authorization"), call.header("x-api-key")] });
+        Reply::new(422).with_body("application/json", echo.to_string())
+    });
+    let front = with_tokens(&backend, "async", &provider, "").connector("headers = { x-api-key = 'whisper-key' }");
+    let daemon = Daemon::start(front);
+    let id = daemon.broken(&daemon.submit("/loans/1", json!({}))).id;
+    let (status, tried) =
+        (daemon.get(&format!("/_items/{id}")).json(), daemon.command("try loan --path /loans/1").stdout);
+    for shown in [json!(daemon.detail(&id)).to_string(), status.to_string(), tried] {
+        assert!(shown.contains("you_sent") && !shown.contains("whisper"), "{shown}");
+    }
+    assert!(!daemon.log().contains("whisper"));
+}
+
+#[test]
 fn a_token_is_renewed_when_it_runs_out() {
     let (backend, provider) = (Backend::start(), provider(json!("1")));
     let daemon = Daemon::start(with_tokens(&backend, "sync", &provider, ", credentials_in = 'body'"));
