@@ -112,7 +112,7 @@ async fn finish(tx: &mut Transaction, finishes: &[&Finish]) -> Result<()> {
     let sql = tx.db.either(
         "DELETE FROM unfinished WHERE seq IN (
              SELECT s.seq FROM {batch} CROSS JOIN unfinished s WHERE s.seq = column1 AND s.fence = column2 AND +s.phase = 1)",
-        "DELETE FROM unfinished USING {batch} WHERE seq = column1 AND fence = column2 AND phase + 0 = 1",
+        "DELETE FROM unfinished USING {batch} WHERE seq == column1 AND fence = column2 AND phase + 0 = 1",
     );
     let fences = last.iter().map(|finish| [finish.before.seq.into(), finish.before.fence.into()]).collect();
     tx.db.write(Change { fenced: true, ..Change::to("unfinished", sql) }, fences).await?;
@@ -170,7 +170,9 @@ async fn place(
 
 /// The items that have these idempotency keys.
 pub(super) async fn find_keys(tx: &mut Transaction, keys: Vec<&Digest>) -> Result<HashMap<Digest, i64>> {
-    let sql = "SELECT i.dedupe, i.seq FROM {batch} CROSS JOIN items i WHERE i.dedupe = column1";
+    // As a join, it would let PostgreSQL read the whole of this partial index.
+    let sql = "SELECT column1, (SELECT seq FROM items WHERE dedupe = column1) FROM {batch}
+               WHERE (SELECT seq FROM items WHERE dedupe = column1) IS NOT NULL";
     let rows = tx.db.batch(sql, keys.into_iter().map(|key| [key[..].into()]).collect()).await?.rows;
     rows.iter().map(|row| Ok((row.get::<&[u8]>(0)?.try_into().unwrap_or_default(), row.get(1)?))).collect()
 }

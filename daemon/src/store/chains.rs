@@ -65,10 +65,10 @@ impl Tails {
 /// After these items have left their chains: one that was tried has overtaken any cancelled item ahead of it.
 pub async fn overtake(tx: &mut Transaction, left: &[&State]) -> Result<()> {
     let tried = left.iter().filter(|state| state.was_claimed()).filter_map(|state| state.order);
-    let sql = "UPDATE finished SET place = NULL WHERE seq IN (
-                   SELECT f.seq FROM {batch} CROSS JOIN finished f
-                   WHERE f.chain = column1 AND f.place IS NOT NULL AND f.place < column2)";
-    tx.db.batch(sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await.map(drop)
+    let overtaken = "SELECT f.seq FROM {batch} CROSS JOIN finished f
+                     WHERE f.chain == column1 AND f.place IS NOT NULL AND f.place < column2";
+    let sql = format!("UPDATE finished SET place = NULL WHERE seq {}", tx.db.among(overtaken));
+    tx.db.batch(&sql, tried.map(|order| [order.chain.into(), order.place.into()]).collect()).await.map(drop)
 }
 
 pub fn of(states: &[&State]) -> BTreeSet<i64> {
@@ -77,10 +77,11 @@ pub fn of(states: &[&State]) -> BTreeSet<i64> {
 
 /// Unblocks the first item of each chain.
 pub async fn promote(tx: &mut Transaction, chains: BTreeSet<i64>) -> Result<()> {
-    let sql = "UPDATE unfinished SET phase = 0 WHERE phase = 2 AND seq IN (
-                   SELECT (SELECT seq FROM unfinished WHERE chain = column1 ORDER BY place, seq LIMIT 1) FROM {batch})
-               RETURNING queue, target, at, cause";
-    for row in tx.db.batch(sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows {
+    let first = "SELECT (SELECT seq FROM unfinished WHERE chain = column1 ORDER BY place, seq LIMIT 1) FROM {batch}";
+    let first = tx.db.among(first);
+    let sql =
+        format!("UPDATE unfinished SET phase = 0 WHERE phase = 2 AND seq {first} RETURNING queue, target, at, cause");
+    for row in tx.db.batch(&sql, chains.into_iter().map(|chain| [chain.into()]).collect()).await?.rows {
         let (lane, cause) = (read_lane(&row, 0)?, row.get::<Option<&str>>(3)?.map(Name::from));
         let effects = tx.effects.of(&lane);
         effects.count(Phase::Blocked, cause.as_ref(), -1);

@@ -1,6 +1,9 @@
 //! Starting the items that are due.
 
-use super::connection::{Change, Row};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::connection::{Arg, Change, Row};
 use super::item::{read_bytes, read_text};
 use super::transaction::Transaction;
 use super::{Header, Item, Order, Result, State};
@@ -29,19 +32,37 @@ pub struct Claimed {
 pub type Taken = (Vec<Claimed>, Option<Millis>);
 
 pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now: Millis) -> Result<Vec<Taken>> {
-    let mut all = Vec::with_capacity(claims.len());
-    for claim in claims {
-        let (mut claimed, next) = read_due(tx, claim, now).await?;
-        for Claimed { item: Item { state, .. }, .. } in &mut claimed {
+    let mut all: Vec<Taken> = claims.iter().map(|_| Taken::default()).collect();
+    // In SQLite, the lanes of one statement must have the same limit.
+    let mut statements: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (nth, Claim { lane, count, from }) in (0..).zip(claims) {
+        // This very transaction may have made something due earlier.
+        let from = tx.effects.of(lane).due.map_or(*from, |due| due.min(*from));
+        let (queue, target, count) = ((&lane.queue).into(), (&lane.target.0).into(), *count as i64);
+        let wanted = [Arg::Int(Some(nth)), queue, target, from.into(), now.into(), count.into()];
+        statements.entry(tx.db.either(count, 0)).or_default().push(wanted);
+    }
+    for wanted in statements.into_values() {
+        for row in tx.db.batch(tx.db.either(&DUE[0], &DUE[1]), wanted).await?.rows {
+            let nth = row.get::<i64>(17)? as usize;
+            match row.get(0)? {
+                Some(seq) => all[nth].0.push(read(&row, seq, &claims[nth].lane)?),
+                None => all[nth].1 = row.get(1)?,
+            }
+        }
+    }
+    for (claim, (claimed, next)) in claims.iter().zip(&mut all) {
+        claimed.sort_by_key(|claimed| (claimed.item.state.at, claimed.item.state.seq));
+        *next = claimed.last().filter(|_| claimed.len() == claim.count).map(|last| last.item.state.at).or(*next);
+        for Claimed { item: Item { state, .. }, .. } in claimed {
             tx.effects.count(state, -1);
             state.start(run, now, false);
             tx.effects.count(state, 1);
         }
-        all.push((claimed, next));
     }
     let sql = format!(
         "{} unfinished SET phase = 1, runner = column2, started_at = column3, attempts = attempts + 1, fence = fence + 2
-         FROM {{batch}} WHERE seq = column1",
+         FROM {{batch}} WHERE seq == column1",
         tx.db.update()
     );
     let seqs = all.iter().flat_map(|(claimed, _)| claimed).map(|claimed| claimed.item.state.seq);
@@ -49,37 +70,30 @@ pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now:
     Ok(all)
 }
 
-async fn read_due(tx: &mut Transaction, claim: &Claim, now: Millis) -> Result<Taken> {
+/// For SQLite and for PostgreSQL: the items that are due in each of a batch of lanes. Where more will fall due later,
+/// a row with no item in it says when. The last column is the lane's number.
+static DUE: LazyLock<[String; 2]> = LazyLock::new(|| {
+    let in_lane = "FROM unfinished WHERE phase = 0 AND queue = column2 AND target = column3";
+    let due = format!("{in_lane} AND at BETWEEN column4 AND column5 ORDER BY at, seq");
+    let next = format!("(SELECT min(at) {in_lane} AND at > column5)");
     let size = "length(i.body) + coalesce(length(s.progress), 0)";
-    let in_lane = "s.phase = 0 AND s.queue = $1 AND s.target = $2";
-    // With a bare parameter as its limit, SQLite would compile the statement again for each claim.
-    let due = format!(
-        "SELECT s.seq, s.at, s.attempts, s.fence, s.chain, s.place, s.cause, s.error, s.failed_at, {size}, i.head,
-                CASE WHEN {size} <= {INLINE_BYTES} THEN i.body END, CASE WHEN {size} <= {INLINE_BYTES} THEN s.progress END, {}
-         FROM unfinished s CROSS JOIN items i WHERE i.seq = s.seq AND {in_lane} AND s.at BETWEEN $3 AND $4
-         ORDER BY s.at, s.seq LIMIT $5 + 0",
-        Header::COLUMNS,
-    );
-    // One more row, with no item in it, says when the next falls due.
-    let next = format!("SELECT NULL, min(at){} FROM unfinished s WHERE {in_lane} AND s.at > $4", ", NULL".repeat(15));
-    let sql = match tx.db.either(true, false) {
-        true => format!("{due}; {next}"),
-        false => format!("SELECT * FROM ({due} FOR UPDATE OF s SKIP LOCKED) AS due UNION ALL {next}"),
-    };
-    let Claim { lane, count, from } = claim;
-    // This very transaction may have made something due earlier.
-    let from = tx.effects.of(lane).due.map_or(*from, |due| due.min(*from));
-    let args = [(&lane.queue).into(), (&lane.target.0).into(), from.into(), now.into(), (*count as i64).into()];
-    let (mut claimed, mut next) = (Vec::new(), None);
-    for row in tx.db.fetch(&sql, &args).await? {
-        match row.get(0)? {
-            Some(seq) => claimed.push(read(&row, seq, lane)?),
-            None => next = row.get(1)?,
-        }
-    }
-    let last = claimed.iter().map(|claimed| claimed.item.state.at).max().filter(|_| claimed.len() == *count);
-    Ok((claimed, last.or(next)))
-}
+    [
+        format!("unfinished s CROSS JOIN items i WHERE s.seq IN (SELECT seq {due} LIMIT (SELECT max(column6) FROM wanted)) AND"),
+        format!("LATERAL (SELECT * {due} LIMIT column6 FOR UPDATE SKIP LOCKED) s CROSS JOIN items i WHERE"),
+    ]
+    .map(|taken| {
+        format!(
+            "WITH wanted AS (SELECT * FROM {{batch}})
+             SELECT s.seq, s.at, s.attempts, s.fence, s.chain, s.place, s.cause, s.error, s.failed_at, {size}, i.head,
+                    CASE WHEN {size} <= {INLINE_BYTES} THEN i.body END,
+                    CASE WHEN {size} <= {INLINE_BYTES} THEN s.progress END, {}, column1
+             FROM wanted CROSS JOIN {taken} i.seq == s.seq
+             UNION ALL SELECT NULL, {next}{}, column1 FROM wanted WHERE {next} IS NOT NULL",
+            Header::COLUMNS,
+            ", NULL".repeat(15)
+        )
+    })
+});
 
 fn read(row: &Row, seq: i64, lane: &Lane) -> Result<Claimed> {
     let place = row.get(5)?;

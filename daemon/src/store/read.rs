@@ -37,8 +37,8 @@ impl Store {
     pub async fn load_some(&self, seqs: &[i64], bytes: i64) -> Result<(usize, Vec<Stored>)> {
         let sql =
             "SELECT CAST(coalesce(length(i.body), 0) + coalesce(length(u.progress), length(f.progress), 0) AS BIGINT)
-                   FROM {batch} LEFT JOIN items i ON i.seq = column1
-                   LEFT JOIN unfinished u ON u.seq = column1 LEFT JOIN finished f ON f.seq = column1";
+                   FROM {batch} LEFT JOIN items i ON i.seq == column1
+                   LEFT JOIN unfinished u ON u.seq == column1 LEFT JOIN finished f ON f.seq == column1";
         let sizes =
             self.readers.connection().await?.batch(sql, seqs.iter().map(|seq| [(*seq).into()]).collect()).await?.rows;
         let mut room = bytes;
@@ -58,7 +58,7 @@ impl Store {
                 "SELECT {}, {progress}, {}, {request}, CAST(CASE WHEN {abridged} THEN 1 ELSE 0 END AS BIGINT),
                         CASE WHEN s.phase = 2 THEN {first_of_chain} END,
                         CASE WHEN s.phase = 2 THEN (SELECT secret FROM items WHERE seq = {first_of_chain}) END
-                 FROM wanted CROSS JOIN {table} s CROSS JOIN items i WHERE s.seq = column1 AND i.seq = s.seq",
+                 FROM wanted CROSS JOIN {table} s CROSS JOIN items i WHERE s.seq == column1 AND i.seq == s.seq",
                 State::COLUMNS,
                 Header::COLUMNS,
             )
@@ -77,7 +77,7 @@ impl Store {
     /// Those that are still scheduled or running.
     pub async fn still_pending(&self, seqs: &[i64]) -> Result<Vec<i64>> {
         let sql = format!(
-            "SELECT s.seq FROM {{batch}} CROSS JOIN unfinished s WHERE s.seq = column1 AND s.phase < {}",
+            "SELECT s.seq FROM {{batch}} CROSS JOIN unfinished s WHERE s.seq == column1 AND s.phase < {}",
             Phase::Broken as i64
         );
         let rows =

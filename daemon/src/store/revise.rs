@@ -53,8 +53,8 @@ impl Store {
         self.transact_in_bulk(async |tx| {
             let chains: BTreeSet<_> = items.iter().filter_map(|item| Some(item.state.order?.chain)).collect();
             tx.db.lock(chains.iter().copied()).await?;
-            let sql = "SELECT seq FROM items WHERE seq IN (SELECT column1 FROM {batch})";
-            let present = tx.db.batch(sql, items.iter().map(|item| [item.state.seq.into()]).collect()).await?.rows;
+            let sql = format!("SELECT seq FROM items WHERE seq {}", tx.db.among("SELECT column1 FROM {batch}"));
+            let present = tx.db.batch(&sql, items.iter().map(|item| [item.state.seq.into()]).collect()).await?.rows;
             let mut seqs = present.iter().map(|row| row.get(0)).collect::<Result<HashSet<i64>>>()?;
             let mut keys = find_keys(tx, items.iter().filter_map(|item| item.header.dedupe.as_ref()).collect()).await?;
             let is_new = |item: &&Item| {
@@ -79,11 +79,11 @@ impl Store {
     /// Deletes up to `limit` finished items whose time is up, and gives how many.
     pub async fn prune(&self, now: Millis, limit: usize) -> Result<usize> {
         let work = async |tx: &mut Transaction| {
-            let sql = format!(
-                "DELETE FROM finished WHERE seq IN (SELECT seq FROM finished WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2 {})
-                 RETURNING seq, queue, target, phase",
-                tx.db.either("", "FOR UPDATE SKIP LOCKED")
-            );
+            let locked = tx.db.either("", "FOR UPDATE SKIP LOCKED");
+            let due =
+                format!("SELECT seq FROM finished WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2 + 0 {locked}");
+            let sql =
+                format!("DELETE FROM finished WHERE seq {} RETURNING seq, queue, target, phase", tx.db.among(&due));
             let mut seqs = Vec::new();
             for row in tx.db.fetch(&sql, &[now.into(), (limit as i64).into()]).await? {
                 tx.effects.of(&read_lane(&row, 1)?).count(read_phase(&row, 3)?, None, -1);
@@ -106,7 +106,7 @@ impl Store {
 async fn read_locked(tx: &mut Transaction, seqs: &[i64]) -> Result<(usize, Vec<(Header, State)>)> {
     let rows_of = |seqs: &[i64]| seqs.iter().map(|seq| [(*seq).into()]).collect();
     let sql = "SELECT column1, coalesce(u.chain, f.chain), CAST(coalesce(length(u.progress), length(f.progress), 0) AS BIGINT)
-               FROM {batch} LEFT JOIN unfinished u ON u.seq = column1 LEFT JOIN finished f ON f.seq = column1";
+               FROM {batch} LEFT JOIN unfinished u ON u.seq == column1 LEFT JOIN finished f ON f.seq == column1";
     let (mut chains, mut bytes, mut taken) = (Vec::new(), 0, 0);
     for row in tx.db.batch(sql, rows_of(seqs)).await?.rows {
         if bytes > TURN_BYTES {
@@ -120,7 +120,7 @@ async fn read_locked(tx: &mut Transaction, seqs: &[i64]) -> Result<(usize, Vec<(
     for table in ["unfinished", "finished"] {
         let sql = format!(
             "SELECT {}, s.progress, {} FROM {{batch}} CROSS JOIN {table} s CROSS JOIN items i
-             WHERE s.seq = column1 AND i.seq = s.seq AND s.phase <> 1 {}",
+             WHERE s.seq == column1 AND i.seq == s.seq AND s.phase <> 1 {}",
             State::COLUMNS,
             Header::COLUMNS,
             tx.db.either("", "FOR UPDATE OF s")

@@ -40,7 +40,7 @@ impl Store {
     pub async fn scan(&self, query: Query<'_>) -> Result<Scan> {
         let mut db = self.readers.connection().await?;
         let (sources, sqlite) = (sources(query.filter.status), db.either(true, false));
-        let conditions = Conditions::new(query, sqlite);
+        let conditions = Conditions::new(query, &db);
         let mut span = Span::of(query, &mut db).await?;
         let end = span.end();
         if query.filter.key.is_some() {
@@ -189,8 +189,8 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn new(query: Query<'_>, sqlite: bool) -> Self {
-        let filter = query.filter;
+    fn new(query: Query<'_>, db: &Connection) -> Self {
+        let (filter, sqlite) = (query.filter, db.either(true, false));
         let mut conditions = Self::default();
         conditions.sql += match filter.status {
             Some(Status::Scheduled) => " AND s.phase + 0 IN (0, 2)",
@@ -213,10 +213,7 @@ impl Conditions {
         conditions.add("s.cause || '' = ?", filter.exact_cause.as_deref().map(Value::text));
         conditions.add(in_cause, filter.cause.as_deref().map(Value::text));
         conditions.add("s.reason = ?", filter.reason.and_then(reason_number).map(Value::Int));
-        let has_key = match sqlite {
-            true => format!("s.seq IN ({})", with_key(true, "?")),
-            false => format!("s.seq = ANY (ARRAY({}))", with_key(false, "?")),
-        };
+        let has_key = format!("s.seq {}", db.among(&with_key(sqlite, "?")));
         conditions.add(&has_key, filter.key.clone().map(|key| Value::Bytes(key.into_bytes())));
         conditions.add(&of_item("i.created_at >= ?"), filter.since.map(|at| Value::Int(at.timestamp_millis())));
         conditions.add(&of_item("i.created_at < ?"), filter.until.map(|at| Value::Int(at.timestamp_millis())));

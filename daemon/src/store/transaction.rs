@@ -53,7 +53,7 @@ impl Transaction {
             "{} unfinished SET phase = column4, at = column5, attempts = column6, runner = column8, started_at = column9,
                  cause = column12, reason = column13, error = column14, failed_at = column15, expires_at = column16,
                  progress = column17
-             FROM {{batch}} WHERE seq = column1 AND fence = column7 AND phase + 0 = 1",
+             FROM {{batch}} WHERE seq == column1 AND fence = column7 AND phase + 0 = 1",
             self.db.update()
         );
         let rows = states.iter().map(|state| state.args()).collect();
@@ -96,7 +96,7 @@ impl Transaction {
     async fn delete(&mut self, table: &'static str, seqs: impl Iterator<Item = i64>) -> Result<()> {
         let rows: Vec<_> = seqs.map(|seq| [seq.into()]).collect();
         self.bytes_written += 400 * rows.len();
-        let sql = format!("DELETE FROM {table} WHERE seq IN (SELECT column1 FROM {{batch}})");
+        let sql = format!("DELETE FROM {table} WHERE seq {}", self.db.among("SELECT column1 FROM {batch}"));
         self.db.write(Change::to(table, &sql), rows).await
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raincheck_common::select::Filter;
-use raincheck_tests::{Database, block_on, on_postgres};
+use raincheck_tests::{Database, block_on, on_postgres, until_equal};
 use raincheckd::config::StoreAddress;
 use raincheckd::model::{Lane, Target, TargetKind};
 use raincheckd::store::{
@@ -106,6 +106,88 @@ fn a_claim_takes_what_has_been_due_longest_and_says_when_more_is() {
         let (claimed, next) = commit(&store, &[], 5).await.unwrap().claimed.remove(0);
         assert_eq!((claimed.len(), claimed[0].item.state.attempts, next), (1, 1, Some(5000)));
     });
+}
+
+#[test]
+fn lanes_that_are_claimed_together_each_get_their_own_count() {
+    with_store(async |store| {
+        let lane =
+            |nth: usize| Lane { queue: format!("q{}", nth % 7).into(), target: Target(format!("agent {nth}").into()) };
+        let in_lane = |nth, due| {
+            let mut item = item(&store, due, None);
+            item.state.lane = lane(nth);
+            accept(&item)
+        };
+        let writes: Vec<_> =
+            (0..600).flat_map(|nth| [30, 10, 2000 + nth as i64].map(|due| in_lane(nth, due))).collect();
+        let count = |nth| [1, 1, 2, 3][nth % 4];
+        let claims: Vec<_> = (0..600).map(|nth| Claim { lane: lane(nth), count: count(nth), from: 0 }).collect();
+        let batch = Batch { writes: &writes.iter().collect::<Vec<_>>(), claims: &claims, now: NOW };
+        for (nth, (claimed, next)) in store.commit(batch).await.unwrap().claimed.into_iter().enumerate() {
+            let dues = [10, 30, 2000 + nth as i64];
+            assert_eq!(next, Some(dues[count(nth) - 1]));
+            let taken = claimed.iter().map(|claimed| claimed.item.state.seq);
+            let own = [1, 0].map(|at| writes[3 * nth + at].item.as_ref().unwrap().state.seq);
+            assert_eq!(taken.collect::<Vec<_>>(), own[..count(nth).min(2)]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn statistics_that_say_it_is_empty_do_not_make_postgres_read_a_whole_table() {
+    const BACKLOG: i64 = 5000;
+    let database = Database::create();
+    let open =
+        async || Store::open(&StoreAddress::Postgres(database.url()), "test", Duration::from_secs(60)).await.unwrap();
+    let keyed = |store: &Store, nth: i64| {
+        let mut item = item(store, 1, Some(nth));
+        item.header.dedupe = Some(i128::from(nth).to_be_bytes());
+        item
+    };
+    let fill = |count| {
+        block_on(async {
+            let store = open().await;
+            commit(&store, &(0..count).map(|nth| accept(&keyed(&store, nth))).collect::<Vec<_>>(), 0).await.unwrap();
+            let mut done = claim(&store, &[], count as usize / 2).await;
+            done.iter_mut().for_each(|state| state.expires_at = Some(0));
+            commit(&store, &done.iter().map(|state| finish(state, Phase::Succeeded)).collect::<Vec<_>>(), 0)
+                .await
+                .unwrap();
+            store.close().await;
+        });
+    };
+    // A connection's counts are in by the time that it has gone.
+    let rows_read = || {
+        until_equal(|| database.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"), "1");
+        database.sql("SELECT sum(idx_tup_fetch + seq_tup_read) FROM pg_stat_user_tables").parse::<i64>().unwrap()
+    };
+    fill(200);
+    for table in ["items", "unfinished", "finished"] {
+        database.sql(&format!("ALTER TABLE {table} SET (autovacuum_enabled = off, vacuum_truncate = off)"));
+        database.sql(&format!("DELETE FROM {table}"));
+        database.sql(&format!("VACUUM ANALYZE {table}"));
+    }
+    fill(2 * BACKLOG);
+    let before = rows_read();
+    block_on(async {
+        let store = open().await;
+        let running = claim(&store, &[accept(&keyed(&store, 2 * BACKLOG)), accept(&keyed(&store, 0))], 8).await;
+        let follower = item(&store, 1, running[0].order.map(|order| order.chain));
+        let ends =
+            running.iter().zip([Phase::Succeeded, Phase::Waiting].repeat(4)).map(|(state, to)| finish(state, to));
+        commit(&store, &ends.chain([accept(&follower)]).collect::<Vec<_>>(), 0).await.unwrap();
+        let seqs: Vec<_> = running.iter().map(|state| state.seq).collect();
+        assert_eq!(store.load_some(&seqs, 1 << 20).await.unwrap().1.len(), 8);
+        assert_eq!(store.still_pending(&seqs).await.unwrap().len(), 4);
+        assert!(set_phase(&store, seqs[1], Some(Phase::Cancelled), false).await);
+        assert!(set_phase(&store, seqs[3], None, false).await);
+        assert_eq!(store.import(&[follower]).await.unwrap().0, 0);
+        assert_eq!(store.prune(NOW, 8).await.unwrap(), 8);
+        store.close().await;
+    });
+    let read = rows_read() - before;
+    assert!(read < BACKLOG / 5, "{read} rows were read");
 }
 
 #[test]

@@ -2,6 +2,10 @@
 //!
 //! Statements are the store's own text, with `$1` placeholders. Users' text is only ever bound.
 //!
+//! PostgreSQL's statistics may say that a table is empty a moment before it has a million rows, and it would then read
+//! all of them for each statement. So a statement leaves it no choice. A join of a batch that is to find `a` by its index is
+//! written `a == b`, and a list of keys is written with [`Connection::among`].
+//!
 //! A trip to the database and back, even to SQLite's thread, costs more than most statements do. So a transaction's
 //! writes are held until something must be read, and then sent together. An ordinary commit is one trip.
 
@@ -91,6 +95,11 @@ impl Connection {
     /// As [`Self::insert`].
     pub fn update(&self) -> &'static str {
         self.either("UPDATE OR ROLLBACK", "UPDATE")
+    }
+
+    /// What follows a column whose values are to be found by its index, from those that a query gives.
+    pub fn among(&self, query: &str) -> String {
+        self.either(["IN (", query, ")"], ["= ANY (ARRAY(", query, "))"]).concat()
     }
 
     pub fn closing_on_drop(mut self) -> Self {

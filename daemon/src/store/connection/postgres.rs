@@ -77,9 +77,22 @@ impl Held {
     }
 }
 
+/// Rewrites each `a == b`. A join on plain equality could be merged, so the planner weighs reading a whole index in
+/// order. One on `ANY` can only look `a` up.
+fn with_look_ups(sql: &str) -> String {
+    let mut pieces = sql.split(" == ");
+    let mut sql = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '.' || c == '_');
+        sql.extend([" = ANY (ARRAY[", &piece[..piece.len() - rest.len()], "])", rest]);
+    }
+    sql
+}
+
 /// Binds the rows, and gives the statement that reads them.
 fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result<String> {
-    let ((before, after), layout) = (around_batch(sql), rows.layout());
+    let sql = with_look_ups(sql);
+    let ((before, after), layout) = (around_batch(&sql), rows.layout());
     let mut sql = [before, "(SELECT"].concat();
     layout.select(&mut sql, |sql, value| {
         match value {

@@ -39,13 +39,17 @@ pub fn all() -> Vec<Scenario> {
 }
 
 pub fn wide() -> Traffic {
+    thousand_services(100)
+}
+
+pub fn thousand_services(queues: u32) -> Traffic {
     let processor = |number| format!("processor.p{number}.queues = [{{ name = 'q{number}' }}]\n");
     let service = |number| {
-        let route = format!("rest = 'POST /s{number:03}/{{number}}', processor = 'p{}'", number % 100);
+        let route = format!("rest = 'POST /s{number:03}/{{number}}', processor = 'p{}'", number % queues);
         format!(
             "service.s{number} = {{ package = 'shop', mode = 'async', {route}, steps = [{{ forward = 'core' }}] }}\n"
         )
     };
-    let rules: String = (0..100).map(processor).chain((0..1000).map(service)).collect();
+    let rules: String = (0..queues).map(processor).chain((0..1000).map(service)).collect();
     Traffic::mode("async").rules(&rules).sending(Request::new("POST /s###/#########"))
 }

@@ -10,6 +10,7 @@ use raincheck_tests::prelude::*;
 
 use super::commands::first_id;
 use super::console::Consoles;
+use super::scale::thousand_services;
 use crate::outcome::{Figure, Flow, Outcome, in_mebibytes};
 use crate::request::Request;
 use crate::scenario::{Bench, Scenario, Store};
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Scenario> {
             drain(&BACKLOG.stage(bench), BACKLOG, bench)
         })
         .against("async"),
+        Scenario::new("wide-drain", "The same, of 1,000 services on one queue", wide_drain).against("drain"),
         Scenario::new("footprint", "`async`, and the space that it takes", footprint).against("async"),
         Scenario::new("empty", "`async` after a crash, on an empty store", |bench| {
             after_a_crash(&Traffic::mode("async").stage(bench))
@@ -70,6 +72,18 @@ fn drain(stage: &Stage, stock: Stock, bench: &Bench) -> Flow {
     stage.daemon.ask("queues pause held");
     until_equal(|| stage.daemon.queue("held").scheduled + delivered(), waiting);
     flow
+}
+
+fn wide_drain(bench: &Bench) -> Flow {
+    let (traffic, items) = (thousand_services(1).rules("queue.q0.concurrency = 256"), 40_000 / bench.shrink);
+    let stage = traffic.clone().stage(bench);
+    stage.daemon.ask("queues pause q0");
+    stage.send(&traffic.undelivered(), items);
+    stage.measure(|| {
+        stage.daemon.ask("queues resume q0");
+        stage.wait_for(items, |arrivals| arrivals.numbered);
+        items
+    })
 }
 
 /// The size of the store, without its log. The daemon is left stopped.
