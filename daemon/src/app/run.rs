@@ -53,7 +53,7 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     let steering = Steering::new(engine.clone());
     duties.spawn(agent::run_claimed(steering.clone(), claimed, attempts.clone(), threads.rota()));
     let monitor = start_duties(steering.clone(), settings.lease.0, &mut duties).await?;
-    duties.spawn(ingress::listen(steering, threads.rota()));
+    duties.spawn(ingress::listen(steering, threads.rota().reversed()));
     metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
     let controller = Controller::new(monitor, std::path::absolute(path)?);
     duties.spawn(control::obey_orders(controller.clone()));

@@ -59,6 +59,12 @@ impl Threads {
 pub struct Rota(Vec<(Handle, Arc<()>)>);
 
 impl Rota {
+    /// The first task goes to the last thread, for tasks that keep one busy and had better not share the writer's.
+    pub fn reversed(mut self) -> Self {
+        self.0.reverse();
+        self
+    }
+
     /// Runs a task on the thread that has fewest. It is made there too, so its sockets and memory are that thread's.
     pub fn spawn<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> tokio::task::JoinHandle<()>
     where

@@ -29,15 +29,17 @@ impl Tails {
         let joined = joining.filter_map(|state| Some((state.order?.chain, NO_ITEM)));
         let left = leaving.iter().filter_map(|state| Some((state.order?.chain, state.seq)));
         let chains: BTreeMap<_, _> = joined.chain(left).collect();
-        let sql = "SELECT column1, (SELECT max(place) FROM unfinished WHERE chain = column1 AND seq <> column2),
-                          (SELECT max(place) FROM finished WHERE chain = column1 AND place IS NOT NULL) FROM {batch}";
+        let last = "chain = column1 AND place IS NOT NULL AND seq <> column2 ORDER BY place DESC LIMIT 1";
+        let sql = format!(
+            "SELECT column1, (SELECT place FROM unfinished WHERE {last}), (SELECT place FROM finished WHERE {last}) FROM {{batch}}"
+        );
         let rows = chains.into_iter().map(|(chain, leaving)| [chain.into(), leaving.into()]).collect();
         let tail = |row: &Row| {
             let (unfinished, cancelled): (Option<i64>, Option<i64>) = (row.get(1)?, row.get(2)?);
             let last_place = unfinished.max(cancelled).unwrap_or(0);
             Ok((row.get(0)?, Tail { occupied: unfinished.is_some(), has_cancelled: cancelled.is_some(), last_place }))
         };
-        tx.db.batch(sql, rows).await?.rows.iter().map(tail).collect::<Result<_>>().map(Self)
+        tx.db.batch(&sql, rows).await?.rows.iter().map(tail).collect::<Result<_>>().map(Self)
     }
 
     /// Of items that are leaving: those that may overtake a cancelled one, and those that have others behind them.

@@ -75,7 +75,7 @@ pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now:
 static DUE: LazyLock<[String; 2]> = LazyLock::new(|| {
     let in_lane = "FROM unfinished WHERE phase = 0 AND queue = column2 AND target = column3";
     let due = format!("{in_lane} AND at BETWEEN column4 AND column5 ORDER BY at, seq");
-    let next = format!("(SELECT min(at) {in_lane} AND at > column5)");
+    let next = format!("(SELECT at {in_lane} AND at > column5 ORDER BY at LIMIT 1)");
     let size = "length(i.body) + coalesce(length(s.progress), 0)";
     [
         format!("unfinished s CROSS JOIN items i WHERE s.seq IN (SELECT seq {due} LIMIT (SELECT max(column6) FROM wanted)) AND"),

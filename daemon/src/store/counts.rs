@@ -64,7 +64,8 @@ pub(super) async fn add(tx: &mut Transaction, slot: i64) -> Result<()> {
 impl Store {
     pub async fn counts(&self) -> Result<Counts> {
         let sql = "SELECT queue, target, phase, n, CASE WHEN phase = 0 THEN
-                       (SELECT min(at) FROM unfinished s WHERE s.phase = 0 AND s.queue = c.queue AND s.target = c.target) END
+                       (SELECT at FROM unfinished s WHERE s.phase = 0 AND s.queue = c.queue AND s.target = c.target
+                        ORDER BY at LIMIT 1) END
                    FROM (SELECT queue, target, phase, CAST(sum(n) AS BIGINT) AS n FROM counts GROUP BY 1, 2, 3) AS c
                    WHERE n <> 0";
         let mut counts = Counts::new();
@@ -83,9 +84,10 @@ impl Store {
 
     /// Broken and retrying items by cause: broken first, then the most common.
     pub async fn causes(&self, limit: i64) -> Result<Vec<CauseCount>> {
-        let failed_at = |end| {
+        let failed_at = |direction| {
             format!(
-                "(SELECT {end}(failed_at) FROM unfinished s WHERE s.queue = c.queue AND s.cause = c.cause AND s.phase = c.phase)"
+                "(SELECT failed_at FROM unfinished s WHERE s.queue = c.queue AND s.cause = c.cause AND s.phase = c.phase
+                  AND failed_at IS NOT NULL ORDER BY failed_at {direction} LIMIT 1)"
             )
         };
         let sql = format!(
@@ -93,8 +95,8 @@ impl Store {
                  SELECT queue, phase, cause, CAST(sum(n) AS BIGINT) AS n FROM counts WHERE cause <> '' AND phase IN (0, 3)
                  GROUP BY 1, 2, 3 HAVING sum(n) > 0 ORDER BY 2 DESC, 4 DESC, 3 LIMIT $1) AS c
              ORDER BY 2 DESC, 4 DESC, 3",
-            failed_at("min"),
-            failed_at("max")
+            failed_at("ASC"),
+            failed_at("DESC")
         );
         let read = |row: &super::connection::Row| {
             Ok(CauseCount {
@@ -113,7 +115,7 @@ impl Store {
     pub async fn blocking_keys(&self) -> Result<BTreeMap<Name, u64>> {
         let sql = "SELECT queue, count(*)
                    FROM (SELECT queue, chain, place FROM unfinished WHERE phase = 3 ORDER BY seq DESC LIMIT 5000) AS b
-                   WHERE EXISTS (SELECT 1 FROM unfinished s WHERE s.chain = b.chain AND s.place > b.place) GROUP BY 1";
+                   WHERE (SELECT 1 FROM unfinished s WHERE s.chain = b.chain AND s.place > b.place LIMIT 1) = 1 GROUP BY 1";
         let rows = self.readers.fetch(sql, &[]).await?;
         rows.iter().map(|row| Ok((row.get::<&str>(0)?.into(), row.get::<i64>(1)?.unsigned_abs()))).collect()
     }

@@ -36,7 +36,8 @@ pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: D
         slot.ok_or_else(|| Error::Refused(format!("the store has {} nodes, which is the most", Minter::SLOTS)))?;
     let args = [run.into(), slot.into(), name.into(), millis(lease).into(), b""[..].into()];
     db.execute(&format!("INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5)"), &args).await?;
-    let highest = db.fetch("SELECT max(seq) FROM items", &[]).await?.first().map_or(Ok(None), |row| row.get(0))?;
+    let highest = db.fetch("SELECT seq FROM items ORDER BY seq DESC LIMIT 1", &[]).await?;
+    let highest = highest.first().map_or(Ok(None), |row| row.get(0))?;
     if db.either(true, false) {
         // If the host's clock has gone back, what was due when the newest item came would wait out the step.
         let newest = "(SELECT created_at FROM items WHERE seq = $1)";

@@ -149,6 +149,13 @@ fn statistics_that_say_it_is_empty_do_not_make_postgres_read_a_whole_table() {
         block_on(async {
             let store = open().await;
             commit(&store, &(0..count).map(|nth| accept(&keyed(&store, nth))).collect::<Vec<_>>(), 0).await.unwrap();
+            // Not yet due: half in one chain, and half that have failed.
+            let later = (0..count).map(|nth| {
+                let mut item = item(&store, 2 * NOW, (nth % 2 == 0).then_some(-1));
+                (item.state.cause, item.state.failed_at) = (Some("failed".into()), Some(nth));
+                accept(&item)
+            });
+            commit(&store, &later.collect::<Vec<_>>(), 0).await.unwrap();
             let mut done = claim(&store, &[], count as usize / 2).await;
             done.iter_mut().for_each(|state| state.expires_at = Some(0));
             commit(&store, &done.iter().map(|state| finish(state, Phase::Succeeded)).collect::<Vec<_>>(), 0)
@@ -182,6 +189,9 @@ fn statistics_that_say_it_is_empty_do_not_make_postgres_read_a_whole_table() {
         assert_eq!(store.still_pending(&seqs).await.unwrap().len(), 4);
         assert!(set_phase(&store, seqs[1], Some(Phase::Cancelled), false).await);
         assert!(set_phase(&store, seqs[3], None, false).await);
+        commit(&store, &[accept(&item(&store, 1, Some(-1)))], 0).await.unwrap();
+        assert_eq!(store.counts().await.unwrap()[&lane()].earliest_due, Some(1));
+        assert_eq!(store.causes(1).await.unwrap()[0].last_at, 2 * BACKLOG - 1);
         assert_eq!(store.import(&[follower]).await.unwrap().0, 0);
         assert_eq!(store.prune(NOW, 8).await.unwrap(), 8);
         store.close().await;

@@ -4,7 +4,8 @@
 //!
 //! PostgreSQL's statistics may say that a table is empty a moment before it has a million rows, and it would then read
 //! all of them for each statement. So a statement leaves it no choice. A join of a batch that is to find `a` by its index is
-//! written `a == b`, and a list of keys is written with [`Connection::among`].
+//! written `a == b`, a list of keys is written with [`Connection::among`], and the end of an index is read with
+//! `ORDER BY` and `LIMIT`, not `min` or `max`.
 //!
 //! A trip to the database and back, even to SQLite's thread, costs more than most statements do. So a transaction's
 //! writes are held until something must be read, and then sent together. An ordinary commit is one trip.
