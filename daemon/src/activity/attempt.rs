@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use raincheck_common::item::Verdict;
 use raincheck_common::trial::{Evaluation, TrialStep};
 
@@ -24,6 +24,8 @@ pub struct Attempt<'a> {
     pub(super) patience: Duration,
     /// Always as it was after the last step that succeeded, so the attempt can be cut off at any point.
     pub(super) checkpoint: Checkpoint,
+    /// Of its connectors, which a result may echo.
+    credentials: Vec<HeaderValue>,
     trace: Option<&'a mut Vec<TrialStep>>,
 }
 
@@ -50,7 +52,8 @@ impl<'a> Attempt<'a> {
     ) -> Self {
         let fresh = || Checkpoint { clipboard: work.content.facts.clipboard.clone(), ..Checkpoint::default() };
         let checkpoint = work.content.progress.checkpoint.clone().unwrap_or_else(fresh);
-        Self { engine, runtime, plan, work, requestor, patience: Duration::from_secs(1), checkpoint, trace: None }
+        let (patience, credentials) = (Duration::from_secs(1), runtime.credentials(plan));
+        Self { engine, runtime, plan, work, requestor, patience, checkpoint, credentials, trace: None }
     }
 
     pub fn with_patience(self, patience: Duration) -> Self {
@@ -78,7 +81,8 @@ impl<'a> Attempt<'a> {
             () = abandon => Err(cut_off("the node gave up the attempt: it was stopping, or had lost its lease")),
         };
         self.requestor = None;
-        let (mut checkpoint, credentials) = (std::mem::take(&mut self.checkpoint), self.runtime.credentials(self.plan));
+        let (mut checkpoint, credentials) =
+            (std::mem::take(&mut self.checkpoint), std::mem::take(&mut self.credentials));
         match ran {
             Ok(()) => {
                 let reply = checkpoint.result.take().unwrap_or_else(|| Reply::empty(StatusCode::NO_CONTENT));
@@ -148,6 +152,7 @@ impl<'a> Attempt<'a> {
         }
         self.requestor.iter().for_each(|requestor| requestor.step(&step.label));
         let mut gave = self.perform(step).await?;
+        self.credentials.extend(gave.token.take());
         if let Some(name) = &step.save {
             let saved = gave.reply.as_ref().map(reply_document).or(gave.saved.take()).unwrap_or_default();
             gave.clipboard.get_or_insert_with(|| self.checkpoint.clipboard.clone()).insert(name.clone(), saved);
@@ -164,10 +169,7 @@ impl<'a> Attempt<'a> {
                 reply,
                 condition,
                 self.runtime.mask(&self.plan.target),
-                Sent {
-                    request: &self.work.content.request.message.headers,
-                    connectors: &self.runtime.credentials(self.plan),
-                },
+                Sent { request: &self.work.content.request.message.headers, connectors: &self.credentials },
             ),
             None => format!("{who}: {} is true", condition.unwrap_or_default()),
         };

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::attempt::{Attempt, Stop};
 use super::verdict;
 use crate::config::{Action, Call, Step};
-use crate::connector::Outbound;
+use crate::connector::{Outbound, Returned};
 use crate::expr::{Escape, Expr, ExprError, Scope, Template, request_document};
 use crate::metrics::Mark;
 use crate::model::{Clipboard, Ending, Failure, Message, Name, QueuedCall, Reply, Request, TargetKind, header};
@@ -26,6 +26,7 @@ pub(super) struct Gave {
     pub call: Option<Box<QueuedCall>>,
     /// For `save`, where there is no result.
     pub saved: Option<Value>,
+    pub token: Option<HeaderValue>,
 }
 
 impl From<Reply> for Gave {
@@ -74,7 +75,7 @@ impl Attempt<'_> {
                 headers.render_into(&mut sent, &scope)?;
                 let body = request.message.body.clone();
                 let call = Outbound { method: &request.method, path, query, headers: sent, body, message_id: "" };
-                self.send(step, connector, call).await.map(Gave::from)
+                self.send(step, connector, call).await
             }
             Action::Call(call) => Box::pin(self.call(step, call)).await,
             Action::Worker { activity } => Box::pin(self.work(step, activity)).await,
@@ -110,7 +111,7 @@ impl Attempt<'_> {
             let Request { method, path, query, message: Message { headers, body, .. }, .. } = request;
             let outbound =
                 Outbound { method: &method, path: &path, query: query.as_deref(), headers, body, message_id: "" };
-            return self.send(step, &call.connector, outbound).await.map(Gave::from);
+            return self.send(step, &call.connector, outbound).await;
         };
         let id = self.engine.queue.store.mint();
         let queued = QueuedCall {
@@ -124,7 +125,7 @@ impl Attempt<'_> {
         Ok(Gave { call: Some(Box::new(queued)), saved: Some(json!({ "id": id.to_string() })), ..Gave::default() })
     }
 
-    async fn send(&self, step: &Step, name: &Name, mut call: Outbound<'_>) -> Result<Reply, Stop> {
+    async fn send(&self, step: &Step, name: &Name, mut call: Outbound<'_>) -> Result<Gave, Stop> {
         let Some((connector, meter)) = self.runtime.connectors.get(name) else {
             return Err(failed(step, &Failure::NotSent("there is no such connector".into())));
         };
@@ -134,13 +135,14 @@ impl Attempt<'_> {
         let began = Instant::now();
         let sent = connector.send(Outbound { message_id: &message_id, ..call }).await;
         // A breaker is for a backend that is down or overloaded, not for one that has a record locked.
-        let healthy = sent.as_ref().is_ok_and(|reply| {
+        let healthy = sent.as_ref().is_ok_and(|Returned { reply, .. }| {
             let retry = matches!(verdict::of_result(reply, &connector.config.success_status), Ending::Retry { .. });
             !retry || reply.status == StatusCode::LOCKED
         });
         admission.report(healthy);
         meter.record(began.elapsed(), if healthy { Mark::Done } else { Mark::Failed });
-        sent.map_err(|failure| failed(step, &failure))
+        let Returned { reply, token } = sent.map_err(|failure| failed(step, &failure))?;
+        Ok(Gave { token, ..reply.into() })
     }
 
     /// Says whose call it is. Gives a name that is the same on every attempt of this step, and new after an edit.

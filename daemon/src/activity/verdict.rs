@@ -50,7 +50,8 @@ pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_
     };
     if let Some(location) = reply.message.header(LOCATION).filter(|_| reply.status.is_redirection()) {
         let masked = location.split_once('?').map(|(path, query)| format!("{path}?{}", mask.text(query)));
-        error.extend(" to ".chars().chain(masked.as_deref().unwrap_or(location).chars().take(EXCERPT_CHARS)));
+        let masked = sent.hidden_in(masked.as_deref().unwrap_or(location));
+        error.extend(" to ".chars().chain(masked.chars().take(EXCERPT_CHARS)));
     }
     if let Some(condition) = condition {
         error += &format!(" and {condition} is true");

@@ -22,6 +22,10 @@ unsafe impl GlobalAlloc for BySize {
         unsafe { if layout.size() < LONG { MiMalloc.alloc(layout) } else { System.alloc(layout) } }
     }
 
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        unsafe { if layout.size() < LONG { MiMalloc.alloc_zeroed(layout) } else { System.alloc_zeroed(layout) } }
+    }
+
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         unsafe { if layout.size() < LONG { MiMalloc.dealloc(block, layout) } else { System.dealloc(block, layout) } }
     }

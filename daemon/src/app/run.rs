@@ -57,8 +57,8 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
     let controller = Controller::new(monitor, std::path::absolute(path)?);
     duties.spawn(control::obey_orders(controller.clone()));
-    duties.spawn(control::serve_socket(controller.clone(), socket));
-    control_tls.map(|listener| duties.spawn(control::serve_tls(controller.clone(), listener)));
+    duties.spawn_on(control::serve_socket(controller.clone(), socket), threads.last());
+    control_tls.map(|listener| duties.spawn_on(control::serve_tls(controller.clone(), listener), threads.last()));
     engine.tasks.spawn(ingress::serve(engine.clone(), http, false, threads.rota()));
     https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true, threads.rota())));
     let (kind, location) = store.describe();

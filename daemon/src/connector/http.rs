@@ -6,10 +6,10 @@ use anyhow::Context;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::Outbound;
 use super::token::Tokens;
+use super::{Outbound, Returned};
 use crate::config::{self, ConnectorAuth};
-use crate::model::{Failure, Reply, is_credential};
+use crate::model::{Failure, is_credential};
 use crate::net::signature::Signer;
 use crate::net::{Client, Deadline, basic_credentials, secret_header};
 
@@ -49,10 +49,10 @@ impl Transport {
 
     pub fn credentials(&self) -> Vec<HeaderValue> {
         let secret = self.headers.iter().filter(|(name, value)| value.is_sensitive() || is_credential(name));
-        secret.map(|(_, value)| value.clone()).chain(self.tokens.iter().flat_map(Tokens::recent)).collect()
+        secret.map(|(_, value)| value.clone()).collect()
     }
 
-    pub async fn send(&self, mut call: Outbound<'_>) -> Result<Reply, Failure> {
+    pub async fn send(&self, mut call: Outbound<'_>) -> Result<Returned, Failure> {
         let deadline = Deadline::after(self.timeout);
         for (name, value) in &self.headers {
             call.headers.insert(name, value.clone());
@@ -66,7 +66,7 @@ impl Transport {
         let target = self.client.target(call.path, call.query)?;
         let request = self.client.request(call.method.clone(), target, call.headers, call.body);
         // Boxed, or each of the ten futures above this one would copy its room as it starts.
-        Box::pin(self.client.send(request, self.max_body, deadline)).await
+        Box::pin(self.client.send(request, self.max_body, deadline)).await.map(Returned::from)
     }
 
     /// A 401 may only mean that the token was revoked, so the call is made once more if there is a newer one.
@@ -75,20 +75,21 @@ impl Transport {
         tokens: &Tokens,
         call: &Outbound<'_>,
         deadline: Deadline,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Returned, Failure> {
         let send = async |token: &HeaderValue| {
             let mut headers = call.headers.clone();
             headers.insert(AUTHORIZATION, token.clone());
             let target = self.client.target(call.path, call.query)?;
             let request = self.client.request(call.method.clone(), target, headers, call.body.clone());
-            self.client.send(request, self.max_body, deadline).await
+            let reply = self.client.send(request, self.max_body, deadline).await?;
+            Ok(Returned { reply, token: Some(token.clone()) })
         };
         let token = tokens.get(None, deadline).await?;
-        let reply = send(&token).await?;
-        if reply.status != StatusCode::UNAUTHORIZED {
-            return Ok(reply);
+        let returned = send(&token).await?;
+        if returned.reply.status != StatusCode::UNAUTHORIZED {
+            return Ok(returned);
         }
         let renewed = tokens.get(Some(&token), deadline).await?;
-        if renewed == token { Ok(reply) } else { send(&renewed).await }
+        if renewed == token { Ok(returned) } else { send(&renewed).await }
     }
 }

@@ -35,6 +35,18 @@ pub struct Outbound<'a> {
     pub message_id: &'a str,
 }
 
+pub struct Returned {
+    pub reply: Reply,
+    /// The access token that the call was made with, which the reply may echo.
+    pub token: Option<HeaderValue>,
+}
+
+impl From<Reply> for Returned {
+    fn from(reply: Reply) -> Self {
+        Self { reply, token: None }
+    }
+}
+
 pub struct Connector {
     pub config: Arc<config::Connector>,
     breaker: Option<Arc<Breaker>>,
@@ -80,14 +92,14 @@ impl Connector {
         if admission.is_probe() { Ok(admission) } else { ask_breaker() }
     }
 
-    pub async fn send(&self, call: Outbound<'_>) -> Result<Reply, Failure> {
+    pub async fn send(&self, call: Outbound<'_>) -> Result<Returned, Failure> {
         match &self.transport {
             Transport::Http(transport) => transport.send(call).await,
-            Transport::Amqp(transport) => Box::pin(transport.send(call)).await,
+            Transport::Amqp(transport) => Box::pin(transport.send(call)).await.map(Returned::from),
         }
     }
 
-    /// The secret headers that it adds to a call, or did a moment ago.
+    /// The secret headers that it adds to every call.
     pub fn credentials(&self) -> Vec<HeaderValue> {
         match &self.transport {
             Transport::Http(transport) => transport.credentials(),

@@ -24,8 +24,6 @@ pub struct Tokens {
     form: String,
     credentials: Option<HeaderValue>,
     latest: Mutex<Option<Fetched>>,
-    /// The latest token, and the one before, which calls under way may have been sent with.
-    recent: parking_lot::Mutex<[Option<HeaderValue>; 2]>,
 }
 
 struct Fetched {
@@ -56,12 +54,7 @@ impl Tokens {
             form: form.finish(),
             credentials: (grant.credentials_in == SentIn::Header).then(|| client_credentials(id, secret)),
             latest: Mutex::default(),
-            recent: Default::default(),
         })
-    }
-
-    pub fn recent(&self) -> impl Iterator<Item = HeaderValue> {
-        self.recent.lock().clone().into_iter().flatten()
     }
 
     /// An `Authorization` header. If the token in hand is the one that was `refused`, a new one is fetched.
@@ -75,11 +68,7 @@ impl Tokens {
         }
         let fetched = match self.fetch(deadline).await {
             // Renewed early, so that it does not run out on the way to the backend.
-            Ok((token, life)) => {
-                let mut recent = self.recent.lock();
-                *recent = [Some(token.clone()), recent[0].take()];
-                Fetched { token: Ok(token), until: now + life.mul_f32(0.9) }
-            }
+            Ok((token, life)) => Fetched { token: Ok(token), until: now + life.mul_f32(0.9) },
             Err(cause) => Fetched {
                 token: Err(Failure::NotSent(format!("cannot get a token: {cause}"))),
                 until: Instant::now() + FAILURE_KEPT,

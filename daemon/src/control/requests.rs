@@ -101,7 +101,10 @@ impl Controller {
             service::trial(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
         let (Tried { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));
         let sent = Sent { request: &Default::default(), connectors: &outcome.credentials };
-        let result = outcome.reply.map(|reply| reply_view(&reply, &mask.result(&reply, &sent.echoes(&reply))));
+        let result = outcome.reply.map(|mut reply| {
+            let echoes = sent.echoes(&mut reply);
+            reply_view(&reply, &mask.result(&reply, &echoes))
+        });
         Ok(Trial {
             conditions,
             steps,

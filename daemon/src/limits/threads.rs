@@ -47,9 +47,14 @@ impl Threads {
         Rota(serving.iter().map(|thread| (thread.handle().clone(), Arc::default())).collect())
     }
 
+    /// For work that may be long, and must not hold up the writer.
+    pub fn last(&self) -> &Handle {
+        self.0[self.0.len() - 1].handle()
+    }
+
     pub fn stop(self, patience: Duration) {
         let deadline = Instant::now() + patience;
-        for thread in self.0.into_iter().rev() {
+        for thread in self.0 {
             thread.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
         }
     }

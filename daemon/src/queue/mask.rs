@@ -168,8 +168,13 @@ impl<'a> Sent<'a> {
         without(text, self.secrets())
     }
 
-    /// The first place at which a result repeats each.
-    pub fn echoes(self, reply: &Reply) -> Vec<Range<usize>> {
+    /// Marks a result's headers that repeat one as sensitive, and gives the first place at which its body repeats each.
+    pub fn echoes(self, reply: &mut Reply) -> Vec<Range<usize>> {
+        for secret in self.secrets() {
+            let repeats =
+                |value: &&mut HeaderValue| memchr::memmem::find(value.as_bytes(), secret.as_bytes()).is_some();
+            reply.message.headers.values_mut().filter(repeats).for_each(|value| value.set_sensitive(true));
+        }
         let text = LazyCell::new(|| searchable(&reply.message));
         self.secrets().filter_map(|secret| text.find(secret).map(|at| at..at + secret.len())).collect()
     }
@@ -215,8 +220,8 @@ fn an_echo_is_hidden_in_any_charset_and_does_not_uncover_a_named_field() {
         ("application/json", &[]),
     ] {
         let reply = Reply::new(http::StatusCode::OK, Message::typed(content_type, &body[..]));
-        let shown =
-            Mask { names, hides_key: false }.result(&reply, &Sent { request: &sent, connectors: &[] }.echoes(&reply));
+        let shown = Mask { names, hides_key: false }
+            .result(&reply, &Sent { request: &sent, connectors: &[] }.echoes(&mut reply.clone()));
         let shown = str::from_utf8(&shown.body).unwrap();
         assert!(shown.contains("caf") && !shown.contains("whisper"), "{shown}");
         assert_eq!(shown.contains("swordfish"), names.is_empty(), "{shown}");

@@ -1,7 +1,7 @@
 //! The life of an item: what is stored of it, what each attempt does to it, and when it runs.
 //!
 //! One writer task takes whatever has gathered since its last commit and commits it as one transaction. Idle, that
-//! adds no wait; under load, one fsync serves hundreds of items.
+//! makes no caller wait; under load, one fsync serves hundreds of items.
 //!
 //! What each failure leads to:
 //! - The store cannot write: callers are told so, ends of attempts are held and written later, nothing is claimed.

@@ -25,7 +25,7 @@ pub fn after_attempt(
     policy: &Processor,
     at: &Moment<'_>,
 ) -> State {
-    let Outcome { ending, reply, error, checkpoint, credentials } = outcome;
+    let Outcome { ending, mut reply, error, checkpoint, credentials } = outcome;
     let mut state = State { phase: Phase::Waiting, runner: None, ..running.clone() };
     progress.checkpoint = Some(checkpoint).filter(|checkpoint| checkpoint.step > 0);
     let verdict = ending.verdict();
@@ -54,7 +54,7 @@ pub fn after_attempt(
         body: None,
     });
     let sent = Sent { request: &progress.credentials, connectors: &credentials };
-    progress.echoes = reply.as_ref().map(|reply| sent.echoes(reply)).unwrap_or_default();
+    progress.echoes = reply.as_mut().map(|reply| sent.echoes(reply)).unwrap_or_default();
     progress.result = reply;
     state.cause = error.as_deref().map(cause_of);
     state.failed_at = error.is_some().then_some(at.now);

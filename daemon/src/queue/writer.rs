@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hashbrown::HashSet;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::dispatch::Dispatcher;
 use super::{Queue, Rules};
@@ -18,7 +19,7 @@ const MAX_BYTES: usize = 4 << 20;
 /// A longer item waits to be claimed, which reads it only when there is memory for it.
 const MAX_STARTED_BYTES: usize = 64 << 10;
 /// How long the end of an attempt may wait to share a commit, if nothing is waiting for it.
-const OUTCOME_PATIENCE: Millis = 2;
+const OUTCOME_PATIENCE: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether a new item's first attempt begins in the commit that stores it.
@@ -76,7 +77,7 @@ pub struct Writer {
     dispatcher: Dispatcher,
     pending: VecDeque<Box<Pending>>,
     /// Set if all that is pending can wait until then.
-    write_by: Option<Millis>,
+    write_by: Option<Instant>,
     /// The attempts that are running here, or whose end is yet to be written: each item's sequence number and fence.
     in_hand: HashSet<(i64, i64)>,
     /// Set while hunting for a write that fails: the most that the next batch may hold.
@@ -113,8 +114,8 @@ impl Writer {
             match self.turn(now).await {
                 Ok(true) => {}
                 Ok(false) => {
-                    let wake = self.dispatcher.next_wake(now).into_iter().chain(self.write_by).min();
-                    let wait = wake.map_or(Duration::MAX, |at| duration(at - now));
+                    let to_start = self.dispatcher.next_wake(now).map_or(Duration::MAX, |at| duration(at - now));
+                    let wait = self.write_by.map_or(to_start, |at| to_start.min(at - Instant::now()));
                     match tokio::time::timeout(wait, inbox.recv()).await {
                         Ok(Some(command)) => self.obey(command),
                         Ok(None) => return,
@@ -141,7 +142,7 @@ impl Writer {
                 if self.is_wanted_now(&pending.write) {
                     self.write_by = None;
                 } else if self.pending.is_empty() {
-                    self.write_by = Some(self.queue.now() + OUTCOME_PATIENCE);
+                    self.write_by = Some(Instant::now() + OUTCOME_PATIENCE);
                 }
                 self.pending.push_back(pending);
             }
@@ -155,9 +156,13 @@ impl Writer {
         }
     }
 
-    /// Whether anyone is waiting for this end of an attempt, or any item is.
+    /// Whether this end of an attempt has a caller waiting for it, frees a key or some room, or queues calls.
     fn is_wanted_now(&self, write: &Write) -> bool {
-        let is_awaited = |ended: &State| ended.order.is_some() || self.queue.watchers.is_watched(ended.seq);
+        let is_awaited = |ended: &State| {
+            ended.order.is_some()
+                || self.dispatcher.is_full(&ended.lane.queue)
+                || self.queue.watchers.is_watched(ended.seq)
+        };
         !write.calls.is_empty() || write.finish.as_ref().is_none_or(|finish| is_awaited(&finish.before))
     }
 
@@ -170,7 +175,7 @@ impl Writer {
         }
         let may_start = self.halved.is_none() && self.queue.lease.is_held();
         let claims = if may_start { self.dispatcher.plan(now) } else { Vec::new() };
-        if claims.is_empty() && self.write_by.is_some_and(|at| now < at) {
+        if claims.is_empty() && self.write_by.is_some_and(|at| Instant::now() < at) {
             return Ok(false);
         }
         self.write_by = None;

@@ -93,12 +93,12 @@ impl Store {
             let ended = finishes.iter().filter(|finish| finish.before.order.is_some() && finish.is_last());
             let leaving: Vec<_> = ended.map(|finish| &finish.before).collect();
             let tails = Tails::read(tx, items().map(|item| &item.state), &leaving).await?;
-            let [overtaking, followed] = tails.not_alone(&leaving);
+            let (overtaking, followed) = (tails.overtaking(&leaving), tails.followed(&leaving));
 
             finish(tx, &finishes).await?;
             let placed = place(tx, &batch, taken, tails, self.run).await?;
             chains::overtake(tx, &overtaking).await?;
-            chains::promote(tx, chains::of(&followed)).await?;
+            chains::promote(tx, followed).await?;
             Ok((placed, claim(tx, batch.claims, self.run, batch.now).await?))
         };
         let ((placed, claimed), effects) = self.transact(work).await?;

@@ -28,6 +28,7 @@ impl Tails {
         const NO_ITEM: i64 = -1;
         let joined = joining.filter_map(|state| Some((state.order?.chain, NO_ITEM)));
         let left = leaving.iter().filter_map(|state| Some((state.order?.chain, state.seq)));
+        // A chain has one item running, so at most one leaves it. That entry is last, and so is the one kept.
         let chains: BTreeMap<_, _> = joined.chain(left).collect();
         let last = "chain = column1 AND place IS NOT NULL AND seq <> column2 ORDER BY place DESC LIMIT 1";
         let sql = format!(
@@ -42,13 +43,15 @@ impl Tails {
         tx.db.batch(&sql, rows).await?.rows.iter().map(tail).collect::<Result<_>>().map(Self)
     }
 
-    /// Of items that are leaving: those that may overtake a cancelled one, and those that have others behind them.
-    /// Most are neither, and then there is nothing to [`overtake`] or [`promote`].
-    pub fn not_alone<'s>(&self, leaving: &[&'s State]) -> [Vec<&'s State>; 2] {
-        let tail = |state: &State| self.0.get(&state.order?.chain);
-        let with =
-            |has: fn(&Tail) -> bool| leaving.iter().copied().filter(|state| tail(state).is_some_and(has)).collect();
-        [with(|tail| tail.has_cancelled), with(|tail| tail.occupied)]
+    /// Those of `leaving` that may [`overtake`] a cancelled item.
+    pub fn overtaking<'s>(&self, leaving: &[&'s State]) -> Vec<&'s State> {
+        let has_cancelled = |order: Order| self.0.get(&order.chain).is_some_and(|tail| tail.has_cancelled);
+        leaving.iter().copied().filter(|state| state.order.is_some_and(has_cancelled)).collect()
+    }
+
+    /// The chains of `leaving` that have others to [`promote`].
+    pub fn followed(&self, leaving: &[&State]) -> BTreeSet<i64> {
+        of(leaving).into_iter().filter(|chain| self.0.get(chain).is_some_and(|tail| tail.occupied)).collect()
     }
 
     /// Gives the state the last place in its chain, if it has one, and blocks it unless that is also the first.

@@ -44,10 +44,10 @@ pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now:
     }
     for wanted in statements.into_values() {
         for row in tx.db.batch(tx.db.either(&DUE[0], &DUE[1]), wanted).await?.rows {
-            let nth = row.get::<i64>(17)? as usize;
-            match row.get(0)? {
+            let nth = row.get::<i64>(0)? as usize;
+            match row.get(1)? {
                 Some(seq) => all[nth].0.push(read(&row, seq, &claims[nth].lane)?),
-                None => all[nth].1 = row.get(1)?,
+                None => all[nth].1 = row.get(2)?,
             }
         }
     }
@@ -70,44 +70,47 @@ pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now:
     Ok(all)
 }
 
-/// For SQLite and for PostgreSQL: the items that are due in each of a batch of lanes. Where more will fall due later,
-/// a row with no item in it says when. The last column is the lane's number.
+/// For SQLite and for PostgreSQL: the items that are due in each of a batch of lanes, each after its lane's number.
+/// Where more will fall due later, a row with no item in it says when.
 static DUE: LazyLock<[String; 2]> = LazyLock::new(|| {
     let in_lane = "FROM unfinished WHERE phase = 0 AND queue = column2 AND target = column3";
     let due = format!("{in_lane} AND at BETWEEN column4 AND column5 ORDER BY at, seq");
     let next = format!("(SELECT at {in_lane} AND at > column5 ORDER BY at LIMIT 1)");
     let size = "length(i.body) + coalesce(length(s.progress), 0)";
-    [
-        format!("unfinished s CROSS JOIN items i WHERE s.seq IN (SELECT seq {due} LIMIT (SELECT max(column6) FROM wanted)) AND"),
-        format!("LATERAL (SELECT * {due} LIMIT column6 FOR UPDATE SKIP LOCKED) s CROSS JOIN items i WHERE"),
-    ]
-    .map(|taken| {
+    let inline = |column| format!("CASE WHEN {size} <= {INLINE_BYTES} THEN {column} END");
+    let state = ["s.attempts", "s.fence", "s.chain", "s.place", "s.cause", "s.error", "s.failed_at", size, "i.head"];
+    let (body, progress) = (inline("i.body"), inline("s.progress"));
+    let rest: Vec<_> = state.into_iter().chain([&*body, &*progress]).chain(Header::COLUMNS.split(", ")).collect();
+    let (nulls, rest) = (vec!["NULL"; rest.len()].join(", "), rest.join(", "));
+    let sqlite = format!(
+        "unfinished s CROSS JOIN items i
+         WHERE s.seq IN (SELECT seq {due} LIMIT (SELECT max(column6) FROM wanted)) AND i.seq == s.seq"
+    );
+    let postgres = format!(
+        "LATERAL (SELECT * {due} LIMIT column6 FOR UPDATE SKIP LOCKED) s CROSS JOIN items i WHERE i.seq == s.seq"
+    );
+    [sqlite, postgres].map(|items| {
         format!(
             "WITH wanted AS (SELECT * FROM {{batch}})
-             SELECT s.seq, s.at, s.attempts, s.fence, s.chain, s.place, s.cause, s.error, s.failed_at, {size}, i.head,
-                    CASE WHEN {size} <= {INLINE_BYTES} THEN i.body END,
-                    CASE WHEN {size} <= {INLINE_BYTES} THEN s.progress END, {}, column1
-             FROM wanted CROSS JOIN {taken} i.seq == s.seq
-             UNION ALL SELECT NULL, {next}{}, column1 FROM wanted WHERE {next} IS NOT NULL",
-            Header::COLUMNS,
-            ", NULL".repeat(15)
+             SELECT column1, s.seq, s.at, {rest} FROM wanted CROSS JOIN {items}
+             UNION ALL SELECT column1, NULL, {next}, {nulls} FROM wanted WHERE {next} IS NOT NULL"
         )
     })
 });
 
 fn read(row: &Row, seq: i64, lane: &Lane) -> Result<Claimed> {
-    let place = row.get(5)?;
+    let place = row.get(6)?;
     let state = State {
-        attempts: row.get::<i64>(2)?.try_into().unwrap_or(0),
-        fence: row.get(3)?,
-        order: row.get::<Option<i64>>(4)?.map(|chain| Order { chain, place }),
-        cause: row.get::<Option<&str>>(6)?.map(Into::into),
-        error: read_text(row, 7)?,
-        failed_at: row.get(8)?,
-        progress: read_bytes(row, 12)?,
-        ..State::waiting(seq, lane.clone(), row.get(1)?)
+        attempts: row.get::<i64>(3)?.try_into().unwrap_or(0),
+        fence: row.get(4)?,
+        order: row.get::<Option<i64>>(5)?.map(|chain| Order { chain, place }),
+        cause: row.get::<Option<&str>>(7)?.map(Into::into),
+        error: read_text(row, 8)?,
+        failed_at: row.get(9)?,
+        progress: read_bytes(row, 13)?,
+        ..State::waiting(seq, lane.clone(), row.get(2)?)
     };
     let item =
-        Item { header: Header::read(seq, row, 13)?, state, head: read_bytes(row, 10)?, body: read_bytes(row, 11)? };
-    Ok(Claimed { item, left_behind: usize::try_from(row.get::<i64>(9)?).ok().filter(|size| *size > INLINE_BYTES) })
+        Item { header: Header::read(seq, row, 14)?, state, head: read_bytes(row, 11)?, body: read_bytes(row, 12)? };
+    Ok(Claimed { item, left_behind: usize::try_from(row.get::<i64>(10)?).ok().filter(|size| *size > INLINE_BYTES) })
 }

@@ -7,7 +7,7 @@
 //!   chain or takes from it holds the chain's lock.
 //! - The end of an attempt is written only if its fence still matches, so it is safe to write again.
 //!
-//! What differs between SQLite and PostgreSQL is in `sqlite`, `postgres` and `connection`. The rest is written once.
+//! What differs between SQLite and PostgreSQL is in `sqlite`, `postgres` and `connection`, or is marked by `either`.
 
 mod batch;
 mod chains;

@@ -12,8 +12,11 @@ use crate::model::{Millis, Minter, Target, TargetKind};
 /// One scan looks at no more rows than this in each table, so it is short, can be given up, and holds no snapshot long.
 const WINDOW: usize = 50_000;
 /// The same for the index of ordering keys, which is much quicker to read.
-const KEYED_WINDOW: usize = 1_000_000;
-/// As in the index `items_out_of_step`: an item's time and the time in its sequence number differ by over so much.
+const KEYED_WINDOW: usize = 250_000;
+/// The same for the items of one key, each of which is then looked up.
+const KEY_WINDOW: usize = 5000;
+/// An item's time and the time in its sequence number differ by more than [`IN_STEP`]. It must be written just as it is
+/// in the index `items_out_of_step`.
 const OUT_OF_STEP: &str = "(seq >> 21) + 1577836800000 - created_at NOT BETWEEN -1000 AND 1000";
 const IN_STEP: Millis = 1000;
 const IN_SPAN: &str = "s.seq BETWEEN $1 AND $2";
@@ -51,7 +54,7 @@ impl Store {
             }
         }
         let worth_reading = match &query.filter.key {
-            Some(key) => span.around_key(&mut db, key, query.limit).await?,
+            Some(key) => span.around_key(&mut db, key).await?,
             None => Some(span),
         };
         let mut seqs = Vec::new();
@@ -128,17 +131,18 @@ impl Span {
         Ok(())
     }
 
-    /// Ends it sooner if it has more than `most` items with this key. Gives the part of it that has them, if any.
-    async fn around_key(&mut self, db: &mut Connection, key: &str, most: usize) -> Result<Option<Self>> {
-        let sql = format!("{} ORDER BY seq {} LIMIT $4", with_key(db.either(true, false), "$3"), self.direction());
-        let args = [self.low.into(), self.high.into(), key.as_bytes().into(), (most as i64).into()];
-        let rows = db.fetch(&sql, &args).await?;
-        let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(None) };
-        let (first, last): (i64, i64) = (first.get(0)?, last.get(0)?);
-        if rows.len() == most {
-            self.end_at(last);
+    /// Ends it sooner if it has very many items with this key. Gives the part of it that has them, if any.
+    async fn around_key(&mut self, db: &mut Connection, key: &str) -> Result<Option<Self>> {
+        let found =
+            format!("{} ORDER BY seq {} LIMIT {KEY_WINDOW}", with_key(db.either(true, false), "$3"), self.direction());
+        let sql = format!("SELECT count(*), min(seq), max(seq) FROM ({found}) AS found HAVING count(*) > 0");
+        let args = [self.low.into(), self.high.into(), key.as_bytes().into()];
+        let Some(row) = db.fetch(&sql, &args).await?.pop() else { return Ok(None) };
+        let part = Self { low: row.get(1)?, high: row.get(2)?, ..*self };
+        if row.get::<i64>(0)? == KEY_WINDOW as i64 {
+            self.end_at(part.end());
         }
-        Ok(Some(Self { low: first.min(last), high: first.max(last), ..*self }))
+        Ok(Some(part))
     }
 }
 
@@ -181,7 +185,7 @@ impl Value {
     }
 }
 
-/// A filter as SQL. `|| ''` and `+ 0` keep the planner on the scan by sequence number, which is what is bounded.
+/// A filter as SQL. `|| ''` and `+ 0` keep the planner on the scan by sequence number or key, which is what is bounded.
 #[derive(Default)]
 struct Conditions {
     sql: String,

@@ -66,7 +66,8 @@ fn a_connectors_credential_that_a_result_echoes_is_not_shown() {
     provider.answer(|_| json!({ "access_token": "whisper-token" }));
     backend.answer(|call| {
         let echo = json!({ "you_sent": [call.header("authorization"), call.header("x-api-key")] });
-        Reply::new(422).with_body("application/json", echo.to_string())
+        let moved = Reply::new(302).with_header("location", format!("/login?key={}", call.header("x-api-key")));
+        moved.with_body("application/json", echo.to_string())
     });
     let front = with_tokens(&backend, "async", &provider, "").connector("headers = { x-api-key = 'whisper-key' }");
     let daemon = Daemon::start(front);

@@ -109,7 +109,6 @@ fn a_key_is_found_page_after_page_in_either_order() {
     let ids: Vec<_> =
         (0..21).map(|nth| daemon.submit(["/loans/a", "/loans/ab", "/loans/b"][nth % 3], json!({}))).collect();
     let mut wanted: Vec<_> = ids.into_iter().step_by(3).collect();
-    // A page whose items all have another status is not the end.
     for id in wanted.drain(1..5) {
         daemon.ask(["items", "cancel", &id]);
     }

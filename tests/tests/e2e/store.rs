@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raincheck_common::item::Status;
 use raincheck_common::select::Filter;
 use raincheck_tests::{Database, block_on, on_postgres, until_equal};
 use raincheckd::config::StoreAddress;
@@ -95,6 +96,28 @@ fn any_bytes_come_back_as_they_went_in_and_can_be_searched() {
         }
         assert_eq!(find(&store, Filter { key: Some("a\0b".into()), ..Filter::default() }).await, [odd.state.seq]);
         assert_eq!(find(&store, Filter { queue: Some("\0".into()), ..Filter::default() }).await, [0; 0]);
+    });
+}
+
+#[test]
+fn a_few_scans_get_through_a_key_with_thousands_of_items() {
+    with_store(async |store| {
+        let mut items: Vec<_> = (0..6000).map(|_| item(&store, 1, None)).collect();
+        items.iter_mut().for_each(|item| item.header.order_key = Some("busy".into()));
+        let mut broken = [0, 999, 1000, 4999, 5000, 5999].map(|nth| {
+            items[nth].state.phase = Phase::Broken;
+            items[nth].state.seq
+        });
+        store.import(&items).await.unwrap();
+        let filter = Filter { key: Some("busy".into()), status: Some(Status::Broken), ..Filter::default() };
+        for oldest_first in [true, false] {
+            let mut query = Query { filter: &filter, search_bodies: true, after: None, oldest_first, limit: 5 };
+            let first = store.scan(query).await.unwrap();
+            query.after = first.next;
+            let second = store.scan(query).await.unwrap();
+            assert_eq!(([first.seqs, second.seqs].concat(), second.next), (broken.to_vec(), None));
+            broken.reverse();
+        }
     });
 }
 

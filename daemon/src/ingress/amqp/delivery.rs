@@ -97,7 +97,7 @@ async fn reply(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, mess
     let (began, message_id) = (Instant::now(), format!("{:032x}", rand::random::<u128>()));
     let (headers, body) = (message.headers.clone(), message.body.clone());
     let call = Outbound { method: &Method::POST, path: "", query: None, headers, body, message_id: &message_id };
-    let is_sent = connector.send(call).await.is_ok_and(|reply| reply.status.is_success());
+    let is_sent = connector.send(call).await.is_ok_and(|returned| returned.reply.status.is_success());
     meter.record(began.elapsed(), if is_sent { Mark::Done } else { Mark::Failed });
     if is_sent {
         return Ok(());

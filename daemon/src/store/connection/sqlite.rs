@@ -132,7 +132,8 @@ impl Link {
         self.held.add(sql, rows, fit.unwrap_or_else(|| size_for(rows.count())))
     }
 
-    /// Runs what is held, and adds what its last statement did to `ran`. None is run after one that fails.
+    /// Runs what is held, of which only the last statement may read, and adds what that did to `ran`. None is run after
+    /// one that fails.
     async fn send(&mut self, ran: &mut Ran) -> Result<()> {
         let (script, mut changed) = (std::mem::take(&mut *self.held), 0);
         let mut results = self.connection.fetch_many(sqlx::query_with(AssertSqlSafe(script.sql), script.bound));
