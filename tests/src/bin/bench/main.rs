@@ -73,10 +73,15 @@ fn main() -> Result<()> {
     let bench = Bench::new(options.store, options.seconds, options.shrink);
     report::preamble(&bench);
     let (mut outcomes, mut rows, mut failed) = (HashMap::new(), Vec::new(), Vec::new());
+    let traffics: HashMap<_, _> = chosen.iter().filter_map(|each| Some((each.name, each.traffic.clone()?))).collect();
     let mut chosen = chosen.into_iter().peekable();
-    while let Some(Scenario { topic, name, about, baseline, listed, run, .. }) = chosen.next() {
+    while let Some(Scenario { topic, name, about, baseline, listed, traffic, run, .. }) = chosen.next() {
         let began = Instant::now();
-        match catch_unwind(AssertUnwindSafe(|| run(&bench))) {
+        let measure = || match traffic.zip(baseline.and_then(|name| traffics.get(name))) {
+            Some((traffic, baseline)) => stage::in_turns(traffic, baseline.clone(), &bench),
+            None => run(&bench),
+        };
+        match catch_unwind(AssertUnwindSafe(measure)) {
             Ok(outcome) => {
                 outcomes.insert(name, outcome);
                 rows.extend(listed.then_some(Row { name, about, baseline }));

@@ -1,5 +1,6 @@
 //! What a scenario finds.
 
+use std::ops::Add;
 use std::time::Duration;
 
 use crate::usage::Usage;
@@ -7,6 +8,8 @@ use crate::usage::Usage;
 #[derive(Default)]
 pub struct Outcome {
     pub flow: Option<Flow>,
+    /// The baseline's, if that was measured again in turns with it.
+    pub alongside: Option<Flow>,
     pub figures: Vec<Figure>,
 }
 
@@ -33,8 +36,23 @@ impl Flow {
         self.latencies.get(self.latencies.len() * percent / 100).copied()
     }
 
+    /// Both as one, on the same stage.
+    pub fn then(mut self, later: Self) -> Self {
+        let sum = |earlier: Option<Usage>, later: Option<Usage>| earlier.into_iter().chain(later).reduce(Usage::add);
+        self.latencies.extend(later.latencies);
+        self.latencies.sort_unstable();
+        Self {
+            items: self.items + later.items,
+            elapsed: self.elapsed + later.elapsed,
+            latencies: self.latencies,
+            daemon: sum(self.daemon, later.daemon),
+            database: sum(self.database, later.database),
+            peak_memory: later.peak_memory,
+        }
+    }
+
     pub fn with(self, figures: impl Into<Vec<Figure>>) -> Outcome {
-        Outcome { flow: Some(self), figures: figures.into() }
+        Outcome { flow: Some(self), alongside: None, figures: figures.into() }
     }
 }
 
@@ -86,6 +104,6 @@ impl From<Flow> for Outcome {
 
 impl From<Vec<Figure>> for Outcome {
     fn from(figures: Vec<Figure>) -> Self {
-        Self { flow: None, figures }
+        Self { figures, ..Self::default() }
     }
 }

@@ -34,7 +34,8 @@ pub fn topic(topic: &str, rows: &[Row], outcomes: &HashMap<&str, Outcome>) {
     let (mut flows, mut figures) = (Vec::new(), Vec::new());
     for row in rows {
         let (outcome, baseline) = (&outcomes[row.name], row.baseline.and_then(|name| outcomes.get(name)));
-        flows.extend(outcome.flow.iter().map(|flow| flow_cells(row, flow, baseline.and_then(|it| it.flow.as_ref()))));
+        let beside = outcome.alongside.as_ref().or(baseline.and_then(|baseline| baseline.flow.as_ref()));
+        flows.extend(outcome.flow.iter().map(|flow| flow_cells(row, flow, beside)));
         figures.extend(outcome.figures.iter().map(|figure| figure_cells(row, figure, baseline)));
     }
     table(&flows);

@@ -38,6 +38,8 @@ pub struct Scenario {
     /// Whether it has rows of its own in the report.
     pub listed: bool,
     pub only_on: Option<Store>,
+    /// If it is no more than this, it can take turns with a baseline of the same kind.
+    pub traffic: Option<Traffic>,
     /// Panics if a request fails or an item goes astray.
     pub run: Box<dyn FnOnce(&Bench) -> Outcome>,
 }
@@ -49,11 +51,11 @@ impl Scenario {
         run: impl FnOnce(&Bench) -> T + 'static,
     ) -> Self {
         let run = Box::new(|bench: &Bench| run(bench).into());
-        Self { topic: "", name, about, baseline: None, large: false, listed: true, only_on: None, run }
+        Self { topic: "", name, about, baseline: None, large: false, listed: true, only_on: None, traffic: None, run }
     }
 
     pub fn traffic(name: &'static str, about: &'static str, traffic: Traffic) -> Self {
-        Self::new(name, about, |bench| traffic.stage(bench).flow())
+        Self { traffic: Some(traffic.clone()), ..Self::new(name, about, |bench| traffic.stage(bench).flow()) }
     }
 
     /// The baseline must be declared earlier.

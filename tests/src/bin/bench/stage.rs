@@ -12,7 +12,7 @@ use rustls::client::Resumption;
 use tokio_rustls::TlsConnector;
 
 use crate::load::{Load, Plan};
-use crate::outcome::Flow;
+use crate::outcome::{Flow, Outcome};
 use crate::request::Request;
 use crate::scenario::Bench;
 use crate::sink::{Arrivals, Sink};
@@ -166,6 +166,21 @@ impl Stage {
             page.expect("the daemon lists items").rows.is_empty()
         });
     }
+}
+
+/// Measures both, a second of each at a time, since a machine's speed can change more between two scenarios than
+/// they differ.
+pub fn in_turns(traffic: Traffic, baseline: Traffic, bench: &Bench) -> Outcome {
+    let stages = [traffic, baseline].map(|traffic| traffic.stage(bench));
+    stages.iter().for_each(Stage::warm_up);
+    let mut flows: [Flow; 2] = Default::default();
+    for _ in 0..bench.span.as_secs() {
+        for (stage, flow) in stages.iter().zip(&mut flows) {
+            *flow = std::mem::take(flow).then(stage.flow_while(|| sleep(Duration::from_secs(1))));
+        }
+    }
+    let [flow, alongside] = flows.map(Some);
+    Outcome { flow, alongside, figures: Vec::new() }
 }
 
 /// How long something takes to come true. It looks far more often than the rig's `until`.
