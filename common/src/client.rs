@@ -5,10 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use rustls::client::WantsClientCert;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ConfigBuilder};
+use rustls::pki_types::ServerName;
 use tarpc::client::{Channel, RpcError};
 use tarpc::tokio_serde::formats::Json;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,6 +15,7 @@ use tokio_util::codec::LengthDelimitedCodec;
 use crate::api::{
     Answer, ControlClient, ControlRequest, ControlResponse, Login, MAX_FRAME, PROTOCOL, Refusal, Welcome,
 };
+use crate::tls;
 
 /// A daemon that is stopped, or a link that drops packets, must not hang a script.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -114,33 +112,14 @@ async fn open(address: &Address) -> io::Result<(Wire, Option<Login>)> {
         Address::Tls { server, ca, login } => {
             let host = server.rsplit_once(':').map_or(server.as_str(), |(host, _)| host).trim_matches(['[', ']']);
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            let tls = tls_builder(ca.as_deref())?.with_no_client_auth();
+            let tls = tls::client_builder(ca.as_deref())?.with_no_client_auth();
             let stream = TcpStream::connect(server).await?;
             stream.set_nodelay(true)?;
-            let stream = tokio_rustls::TlsConnector::from(Arc::new(tls)).connect(name, stream).await?;
+            let stream =
+                tokio_rustls::TlsConnector::from(Arc::new(tls)).connect(name, stream).await.map_err(tls::explained)?;
             Ok((speak(stream), Some(login.clone())))
         }
     }
-}
-
-/// A TLS client that trusts [`roots`].
-pub fn tls_builder(ca: Option<&Path>) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    Ok(builder.with_safe_default_protocol_versions().map_err(io::Error::other)?.with_root_certificates(roots(ca)?))
-}
-
-/// The certificates in a PEM file, or else the system's.
-pub fn roots(file: Option<&Path>) -> io::Result<rustls::RootCertStore> {
-    let mut roots = rustls::RootCertStore::empty();
-    let Some(file) = file else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        return Ok(roots);
-    };
-    let unusable = |cause: &dyn fmt::Display| io::Error::other(format!("{}: {cause}", file.display()));
-    for certificate in CertificateDer::pem_file_iter(file).map_err(|cause| unusable(&cause))? {
-        roots.add(certificate.map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))?;
-    }
-    if roots.is_empty() { Err(unusable(&"it holds no PEM certificate")) } else { Ok(roots) }
 }
 
 fn speak(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Wire {

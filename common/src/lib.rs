@@ -6,12 +6,14 @@ pub mod api;
 pub mod change;
 pub mod client;
 pub mod data;
+pub mod file;
 pub mod item;
 pub mod numbers;
 pub mod overview;
 pub mod rate;
 pub mod select;
 pub mod text;
+pub mod tls;
 pub mod trial;
 
 /// A moment, written as RFC 3339.

@@ -85,10 +85,14 @@ pub enum WarningCode {
     LongRunning,
     BreakerOpen,
     ConnectorFailing,
+    ServiceFailing,
     Slow,
     Overloaded,
     NodeDrained,
     ConfigsDiffer,
+    /// One from a newer daemon.
+    #[serde(other)]
+    Other,
 }
 
 impl std::fmt::Display for WarningCode {
@@ -277,7 +281,10 @@ pub struct Traffic {
     /// From 0 to 1.
     pub error_share: f64,
     pub queued_share: f64,
-    /// How long all of it has been failing, if it is.
+    /// How long nearly all of it has been failing, if it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failing_seconds: Option<f64>,
+    /// Most of those failures may be the callers' own mistakes, such as a 404.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failures_may_be_callers: bool,
 }

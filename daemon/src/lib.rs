@@ -1,5 +1,8 @@
 //! `raincheckd`. A module imports only from the groups below its own; `docs/architecture.md` has the map.
 
+// The future that serves a request nests too deep for the compiler to prove it `Send` within the usual limit.
+#![recursion_limit = "256"]
+
 mod app;
 
 pub mod control;

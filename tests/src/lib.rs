@@ -53,7 +53,7 @@ pub use port::{Port, free_port};
 pub use postgres::{Database, Postgres, on_postgres};
 pub use programs::{Ran, Words, build_programs, in_shell, raincheck, raincheckd, run, run_within};
 pub use rabbit::{Mailbox, Rabbit};
-pub use raw::Raw;
+pub use raw::{Raw, RawBackend, Wire};
 pub use soap::Soap;
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, block_on, in_parallel, millis, runtime, stays, until, until_equal, until_within};

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Context;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use raincheck_common::data::Data;
+use raincheck_common::file;
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
@@ -23,9 +23,8 @@ pub fn bytes(path: &Path) -> anyhow::Result<Data> {
     Ok(Data(bytes))
 }
 
-/// UTF-8, or UTF-16 with its byte order mark. Bad UTF-8 is passed through to be refused, and never replaced.
 pub fn lines(path: &Path) -> anyhow::Result<impl BufRead + use<>> {
-    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?)))
+    Ok(BufReader::new(file::decoded(open(path)?)))
 }
 
 pub fn text(path: &Path) -> anyhow::Result<String> {

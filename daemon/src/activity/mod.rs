@@ -5,14 +5,18 @@
 
 mod attempt;
 mod engine;
+mod forward;
+mod identify;
+mod location;
 mod lookup;
+mod retry_after;
 mod runtime;
 mod steps;
 mod verdict;
 
-pub use attempt::Attempt;
+pub use attempt::{Attempt, Waiting};
 pub use engine::{Engine, Listening};
 pub use lookup::Found;
 pub use runtime::Runtime;
 pub use steps::order_key;
-pub use verdict::is_worth_retrying;
+pub use verdict::{fate_of, is_worth_retrying};

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use http::HeaderValue;
 
 use crate::auth::{Authenticators, server_tls};
-use crate::config::{Action, Config, Plan};
+use crate::config::{Config, Plan};
 use crate::connector::Connector;
 use crate::metrics::Meter;
 use crate::model::{Name, Target, TargetKind};
@@ -23,9 +23,6 @@ pub struct Runtime {
     pub connectors: HashMap<Name, (Connector, Arc<Meter>)>,
     pub packages: HashMap<Name, Package>,
     pub services: HashMap<Name, (Arc<Plan>, Arc<Meter>)>,
-    /// Every service's `redact`, for items that may carry any service's data.
-    all_redacted: Vec<String>,
-    secret_keys: HashSet<Target>,
 }
 
 impl Runtime {
@@ -42,7 +39,7 @@ impl Runtime {
         for (name, settings) in &config.connectors {
             let old = previous.and_then(|previous| previous.connectors.get(name));
             let connector =
-                Connector::new(name, settings, config.daemon.max_body.0, old.map(|(connector, _)| connector))?;
+                Connector::new(name, settings, config.daemon.max_body(), old.map(|(connector, _)| connector))?;
             connectors.insert(name.clone(), (connector, old.map(|(_, meter)| meter.clone()).unwrap_or_default()));
         }
         let package = |(name, settings): (&Name, _)| {
@@ -53,12 +50,9 @@ impl Runtime {
             let meter = previous.and_then(|previous| previous.services.get(name)).map(|(_, meter)| meter.clone());
             Some((name.clone(), (config.plan(TargetKind::Service, name)?.clone(), meter.unwrap_or_default())))
         };
-        let mut all_redacted: Vec<_> = config.services.values().flat_map(|service| service.redact.clone()).collect();
-        all_redacted.sort();
-        all_redacted.dedup();
         let (packages, services) =
             (config.packages.iter().map(package).collect(), config.services.keys().filter_map(service).collect());
-        Ok(Self { secret_keys: secret_keys(&config), config, auth, tls, connectors, packages, services, all_redacted })
+        Ok(Self { config, auth, tls, connectors, packages, services })
     }
 
     pub fn package_of(&self, plan: &Plan) -> Option<&Package> {
@@ -72,26 +66,6 @@ impl Runtime {
     }
 
     pub fn mask(&self, target: &Target) -> Mask<'_> {
-        let service = self.config.plans.get(target).and_then(|plan| plan.service.as_ref());
-        let names = service.map_or(&self.all_redacted, |service| &service.redact);
-        Mask { names, hides_key: self.secret_keys.contains(target) }
+        Mask::of(&self.config, target)
     }
-}
-
-/// The services, and the connectors of queued calls, whose ordering keys are made from a redacted field.
-fn secret_keys(config: &Config) -> HashSet<Target> {
-    let mut targets = HashSet::new();
-    for (name, service) in &config.services {
-        let mask = Mask { names: &service.redact, hides_key: false };
-        let calls = service.steps.iter().filter_map(|step| match &step.action {
-            Action::Call(call) => Some((TargetKind::Connector, &call.connector, &call.order_by)),
-            _ => None,
-        });
-        for (kind, name, order_by) in calls.chain([(TargetKind::Service, name, &service.order_by)]) {
-            if order_by.as_ref().is_some_and(|expr| expr.reads_a_field(&|field: &str| mask.hides(field))) {
-                targets.insert(Target::new(kind, name));
-            }
-        }
-    }
-    targets
 }

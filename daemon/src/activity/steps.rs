@@ -1,19 +1,17 @@
 //! What each kind of step does.
 
-use std::fmt::Write;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use http::{HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
-use super::attempt::{Attempt, Stop};
+use super::attempt::{Attempt, Stop, Waiting};
 use super::verdict;
 use crate::config::{Action, Call, Step};
-use crate::connector::{Outbound, Returned};
-use crate::expr::{Escape, Expr, ExprError, Scope, Template, request_document};
-use crate::metrics::Mark;
+use crate::connector::{Outbound, Reading, Returned};
+use crate::expr::{CatchAll, Expr, ExprError, Scope, Template, request_document};
+use crate::metrics::{Fate, Mark};
 use crate::model::{Clipboard, Ending, Failure, Message, Name, QueuedCall, Reply, Request, TargetKind, header};
 use crate::queue::MAX_KEY_BYTES;
 
@@ -48,35 +46,19 @@ pub fn order_key(order_by: Option<&Expr>, scope: &Scope<'_>) -> Result<Option<St
 }
 
 fn failed(step: &Step, failure: &Failure) -> Stop {
+    if let Failure::Upload(cause) = failure {
+        let reply = Some(Box::new(Reply::problem(StatusCode::BAD_REQUEST, cause)));
+        return Stop { reply, ..Stop::new(Ending::Rejected, cause) };
+    }
     let error = format!("{}: {failure}", step.connector().unwrap_or(&step.label));
-    Stop { ending: verdict::of_failure(failure, step.when.is_none()), error, reply: None }
+    Stop::new(verdict::of_failure(failure, step.when.is_none()), error)
 }
 
 impl Attempt<'_> {
     /// The rarer kinds are boxed, to keep small the future that every request carries.
     pub(super) async fn perform(&mut self, step: &Step) -> Result<Gave, Stop> {
         match &step.action {
-            Action::Forward { connector, path, headers } => {
-                let (request, scope) = (&self.work.content.request, self.scope());
-                let rendered = render_path(path.as_ref(), &scope)?;
-                let (path, query) = match rendered.as_deref() {
-                    None => (request.path.as_str(), request.query.as_deref()),
-                    Some("") => ("", None),
-                    Some(path) => path
-                        .split_once('?')
-                        .map_or((path, request.query.as_deref()), |(path, query)| (path, Some(query))),
-                };
-                let mut sent = HeaderMap::with_capacity(request.message.headers.len() + 8);
-                sent.extend(request.message.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-                // The daemon has taken the caller's key as its own. A queued call's was set by its step.
-                if self.plan.can_queue && self.plan.service.is_some() {
-                    sent.remove(header::IDEMPOTENCY_KEY);
-                }
-                headers.render_into(&mut sent, &scope)?;
-                let body = request.message.body.clone();
-                let call = Outbound { method: &request.method, path, query, headers: sent, body, message_id: "" };
-                self.send(step, connector, call).await
-            }
+            Action::Forward { connector, path, headers } => self.forward(step, connector, path.as_ref(), headers).await,
             Action::Call(call) => Box::pin(self.call(step, call)).await,
             Action::Worker { activity } => Box::pin(self.work(step, activity)).await,
             Action::Set(values) => {
@@ -104,14 +86,12 @@ impl Attempt<'_> {
         }
         let request =
             Request { method: call.method.clone(), message, caller: incoming.caller.clone(), ..Request::default() };
-        let request = request.at(&render_path(call.path.as_ref(), &scope)?.unwrap_or_default());
+        let request = request.at(&self.render_path(call.path.as_ref(), &scope)?.unwrap_or_default());
         let config = &self.runtime.config;
         let Some(plan) = config.plan(TargetKind::Connector, &call.connector).filter(|_| config.is_queued_call(step))
         else {
-            let Request { method, path, query, message: Message { headers, body, .. }, .. } = request;
-            let outbound =
-                Outbound { method: &method, path: &path, query: query.as_deref(), headers, body, message_id: "" };
-            return self.send(step, &call.connector, outbound).await;
+            let Request { method, path, query, message, .. } = request;
+            return self.send(step, &call.connector, Outbound::new(&method, &path, query.as_deref(), message)).await;
         };
         let id = self.engine.queue.store.mint();
         let queued = QueuedCall {
@@ -120,20 +100,24 @@ impl Attempt<'_> {
             queue: plan.queue_for(&Scope::new(&request, id))?.clone(),
             delay: call.delay.map(|delay| delay.0).unwrap_or_default(),
             order_key: order_key(call.order_by.as_ref(), &scope)?,
+            key_seed: self.key_seed(),
             request,
         };
         Ok(Gave { call: Some(Box::new(queued)), saved: Some(json!({ "id": id.to_string() })), ..Gave::default() })
     }
 
-    async fn send(&self, step: &Step, name: &Name, mut call: Outbound<'_>) -> Result<Gave, Stop> {
+    pub(super) async fn send(&self, step: &Step, name: &Name, mut call: Outbound<'_>) -> Result<Gave, Stop> {
         let Some((connector, meter)) = self.runtime.connectors.get(name) else {
             return Err(failed(step, &Failure::NotSent("there is no such connector".into())));
         };
         let nodes = self.engine.live_nodes.load(Ordering::Relaxed);
         let admission = connector.admit(self.patience, nodes).await.map_err(|failure| failed(step, &failure))?;
-        let message_id = self.identify(&mut call.headers);
+        let message_id = self.identify(&mut call.message.headers);
         let began = Instant::now();
-        let sent = connector.send(Outbound { message_id: &message_id, ..call }).await;
+        let sent = connector.send(Outbound { message_id: &message_id, reading: self.reading(), ..call }).await;
+        if let Err(failure @ Failure::Upload(_)) = &sent {
+            return Err(failed(step, failure));
+        }
         // A breaker is for a backend that is down or overloaded, not for one that has a record locked.
         let healthy = sent.as_ref().is_ok_and(|Returned { reply, .. }| {
             let retry = matches!(verdict::of_result(reply, &connector.config.success_status), Ending::Retry { .. });
@@ -141,29 +125,32 @@ impl Attempt<'_> {
         });
         admission.report(healthy);
         meter.record(began.elapsed(), if healthy { Mark::Done } else { Mark::Failed });
+        let sent = sent.inspect_err(|_| meter.work.record(Fate::Failed));
         let Returned { reply, token } = sent.map_err(|failure| failed(step, &failure))?;
         Ok(Gave { token, ..reply.into() })
     }
 
-    /// Says whose call it is. Gives a name that is the same on every attempt of this step, and new after an edit.
-    fn identify(&self, headers: &mut HeaderMap) -> String {
-        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let (work, mut message_id) = (self.work, String::with_capacity(40));
-        let mut set =
-            |name: HeaderName, text: &str| headers.extend(HeaderValue::from_str(text).ok().map(|value| (name, value)));
-        _ = write!(message_id, "{}", work.header.id);
-        set(header::ITEM, &message_id);
-        _ = write!(message_id, "-{}-{}", self.checkpoint.step, work.content.progress.edition);
-        if let Some(caller) = &work.content.request.caller {
-            set(header::CALLER, &utf8_percent_encode(&caller.name, ESCAPED).to_string());
+    pub(super) fn render_path(&self, path: Option<&Template>, scope: &Scope<'_>) -> Result<Option<String>, ExprError> {
+        let Some(path) = path else { return Ok(None) };
+        let catch_all = self.plan.service.as_ref().and_then(|service| service.rest.as_ref()?.catch_all());
+        let catch_all = catch_all.and_then(|(name, position)| CatchAll::of(scope.request, name, position));
+        path.render_path(scope, catch_all.as_ref()).map(Some)
+    }
+
+    pub(super) fn is_at_last_result(&self) -> bool {
+        self.plan.bodies.last_result == Some(self.checkpoint.step)
+    }
+
+    /// How the reply to this step's call is read.
+    fn reading(&self) -> Reading {
+        let bodies = self.plan.bodies;
+        match self.waiting {
+            Waiting::Nobody => Reading::Cut,
+            _ if !bodies.result_is_relayed => Reading::Cut,
+            Waiting::Caller if self.is_at_last_result() && !bodies.result_is_read => Reading::Pass,
+            // An earlier step's reply goes to the caller too, if it is a failure or the later steps are skipped.
+            Waiting::Caller | Waiting::CallerAndStore => Reading::Hold,
         }
-        headers.insert(header::ATTEMPT, work.state.attempts.into());
-        if self.plan.can_queue
-            && let Ok(key) = HeaderValue::from_str(&message_id)
-        {
-            headers.entry(header::IDEMPOTENCY_KEY).or_insert(key);
-        }
-        message_id
     }
 
     async fn work(&mut self, step: &Step, activity: &str) -> Result<Gave, Stop> {
@@ -172,7 +159,7 @@ impl Attempt<'_> {
             Scope { result: checkpoint.result.as_ref(), clipboard: Some(&checkpoint.clipboard), ..self.work.scope() };
         let requestor =
             self.requestor.as_mut().ok_or_else(|| failed(step, &Failure::NotSent("there is no worker".into())))?;
-        let answered = requestor.work(activity, &scope, self.runtime.config.daemon.max_body.0).await;
+        let answered = requestor.work(activity, &scope, self.runtime.config.daemon.max_body()).await;
         let (reply, written) = answered.map_err(|failure| failed(step, &failure))?;
         let clipboard = written.map(|written| {
             let mut clipboard = checkpoint.clipboard.clone();
@@ -203,8 +190,4 @@ impl Attempt<'_> {
         document["request"] = request_document(&found.content.request);
         Ok(Reply::new(StatusCode::OK, Message::json(&document)))
     }
-}
-
-fn render_path(path: Option<&Template>, scope: &Scope<'_>) -> Result<Option<String>, ExprError> {
-    path.map(|path| path.render("path", Escape::Path, scope)).transpose()
 }

@@ -1,10 +1,12 @@
 //! The verdict on a step's result, and the words for it.
 
-use std::time::{Duration, SystemTime};
-
 use http::StatusCode;
-use http::header::{LOCATION, RETRY_AFTER};
+use http::header::LOCATION;
+use raincheck_common::trial::Evaluation;
 
+use super::retry_after::retry_after;
+use crate::expr::{Decision, Expr, ExprError, Scope};
+use crate::metrics::Fate;
 use crate::model::soap::Fault;
 use crate::model::{Ending, Failure, Reply};
 use crate::queue::{Mask, SAYING, Sent};
@@ -19,7 +21,7 @@ pub fn of_result(reply: &Reply, success_status: &[u16]) -> Ending {
         None if reply.status.is_success() || success_status.contains(&reply.status.as_u16()) => return Ending::Success,
         None => is_worth_retrying(reply.status),
     };
-    if retry { Ending::Retry { asked: false, after: retry_after(reply) } } else { Ending::Rejected }
+    if retry { Ending::Retry { asked: false, after: retry_after(&reply.message) } } else { Ending::Rejected }
 }
 
 pub fn is_worth_retrying(status: StatusCode) -> bool {
@@ -30,31 +32,68 @@ pub fn is_worth_retrying(status: StatusCode) -> bool {
 pub fn of_failure(failure: &Failure, whole_lane: bool) -> Ending {
     match failure {
         Failure::NotSent(_) => Ending::Retry { asked: false, after: None },
+        Failure::Upload(_) => Ending::Rejected,
         Failure::Unknown(_) => Ending::Unknown { timed_out: false },
         Failure::TimedOut(_) => Ending::Unknown { timed_out: true },
         Failure::Held { wait, .. } => Ending::Held { wait: *wait, whole_lane },
     }
 }
 
-pub fn retry_after(reply: &Reply) -> Option<Duration> {
-    let text = reply.message.header(RETRY_AFTER)?.trim();
-    let date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    text.parse().ok().map(Duration::from_secs).or_else(date)
+/// For a result that is not a success. If the backend checked credentials of the connector's own, `is_own_login`.
+pub fn fate_of(status: StatusCode, is_own_login: bool) -> Fate {
+    match status.as_u16() {
+        304 => Fate::Served,
+        401 | 403 if is_own_login => Fate::Failed,
+        407 | 408 | 429 | 500.. => Fate::Failed,
+        _ => Fate::Refused,
+    }
 }
 
-/// Such as `core: HTTP 422, saying: unknown currency`. `condition` is the one that gave the verdict, if one did.
+/// A service's or a connector's conditions on a result, as they are tested one after another.
+pub struct Judge<'a> {
+    pub scope: Scope<'a>,
+    pub noted: Option<&'a mut Vec<Evaluation>>,
+    /// The first condition that could not be decided.
+    pub doubt: Option<ExprError>,
+}
+
+impl Judge<'_> {
+    /// Whether any of the conditions is known to be `wanted`.
+    pub fn any<'e>(
+        &mut self,
+        name: &'static str,
+        wanted: bool,
+        mut conditions: impl Iterator<Item = &'e Expr>,
+    ) -> bool {
+        conditions.any(|condition| {
+            let decided = match condition.decide(name, &self.scope) {
+                Ok(Decision::Made(holds)) => Some(holds),
+                Ok(Decision::Undecided(error)) | Err(error) => {
+                    self.doubt.get_or_insert(error);
+                    None
+                }
+            };
+            if let Some(noted) = &mut self.noted {
+                let value = decided.map_or("undecided".into(), |holds| holds.to_string());
+                noted.push(Evaluation { name: name.into(), expression: condition.source().into(), value });
+            }
+            decided == Some(wanted)
+        })
+    }
+}
+
+/// Such as `core: HTTP 422, saying: unknown currency`. `condition` says which gave the verdict, if one did.
 pub fn describe(who: &str, reply: &Reply, condition: Option<&str>, mask: Mask<'_>, sent: Sent<'_>) -> String {
     let (mut error, said) = match Fault::find(&reply.message) {
         Some(fault) => (format!("{who}: SOAP fault {:.100}", fault.code), Some(fault.reason.into())),
         None => (format!("{who}: HTTP {}", reply.status.as_u16()), reply.message.text().ok()),
     };
     if let Some(location) = reply.message.header(LOCATION).filter(|_| reply.status.is_redirection()) {
-        let masked = location.split_once('?').map(|(path, query)| format!("{path}?{}", mask.text(query)));
-        let masked = sent.hidden_in(masked.as_deref().unwrap_or(location));
+        let masked = sent.hidden_in(&mask.url(location));
         error.extend(" to ".chars().chain(masked.chars().take(EXCERPT_CHARS)));
     }
     if let Some(condition) = condition {
-        error += &format!(" and {condition} is true");
+        error += &format!(" and {condition}");
     }
     if let Some(text) = said.filter(|text| !matches!(text.trim(), "" | "{}")) {
         // Masked before it is cut, but only so much: what a mask cannot make sense of at the cut, it hides.

@@ -6,12 +6,13 @@ mod logging;
 mod run;
 mod systemd;
 
-use std::io::{IsTerminal, Write};
+use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
+use raincheck_common::file;
 use raincheck_common::text::visible;
 
 use crate::activity::Runtime;
@@ -67,16 +68,24 @@ pub fn main() -> ExitCode {
             .with_context(|| format!("cannot write to {}", folder.display())),
         Some(Command::Completions { shell }) => print(&completions(shell)),
         Some(Command::Check { no_secrets }) => check(&config, no_secrets),
-        Some(Command::Init(init)) => init.configuration().and_then(|text| print(&text)),
+        Some(Command::Init(init)) => init.configuration().and_then(|written| {
+            written.notes.iter().for_each(|note| tell(note));
+            print(&written.text)
+        }),
         Some(Command::Export(export)) => export.run(&config).and_then(|text| print(&text)),
         Some(Command::HashPassword) => hash_password(),
         Some(Command::Schema) => print(&format!("{:#}\n", schemars::schema_for!(config::Config).as_value())),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };
-    for line in format!("raincheckd: {error:#}").lines() {
+    tell(&format!("{error:#}"));
+    ExitCode::FAILURE
+}
+
+/// On standard error.
+fn tell(text: &str) {
+    for line in format!("raincheckd: {text}").lines() {
         _ = writeln!(std::io::stderr(), "{}", visible(line));
     }
-    ExitCode::FAILURE
 }
 
 /// A closed pipe is not an error.
@@ -101,6 +110,7 @@ fn check(path: &std::path::Path, no_secrets: bool) -> anyhow::Result<()> {
         config.services.len(),
         config.connectors.len()
     );
+    config.advice.iter().for_each(|advice| tell(&format!("advice: {advice}")));
     if !no_secrets {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -119,10 +129,13 @@ fn hash_password() -> anyhow::Result<()> {
         tcsetattr(&input, SetArg::TCSANOW, &silent)?;
         eprint!("Password: ");
     }
-    let line = input.lines().next().transpose();
+    let line = match echoing {
+        Some(_) => input.lines().next(),
+        None => BufReader::new(file::decoded(input)).lines().next(),
+    };
     echoing.map(|echoing| tcsetattr(std::io::stdin(), SetArg::TCSANOW, &echoing)).transpose()?;
-    let line = line.context("cannot read the password")?.unwrap_or_default();
-    let password = line.strip_prefix('\u{feff}').unwrap_or(&line);
+    let line = line.transpose().context("cannot read the password")?.unwrap_or_default();
+    let password = line.trim();
     ensure!(!password.is_empty(), "the password is empty");
     print(&format!("{}\n", crate::auth::hash_password(password)?))
 }

@@ -1,5 +1,7 @@
 //! What authentication comes to.
 
+use std::sync::Arc;
+
 use http::{HeaderValue, StatusCode};
 
 use crate::model::{Caller, Digest, digest};
@@ -11,13 +13,27 @@ pub struct Identity {
     pub owner: Option<Digest>,
     /// Idempotency keys clash only within one scope.
     pub key_scope: Digest,
+    /// From a directory, which ignores letter case: its groups' names and DNs, each as [`folded`] gives it.
+    pub(super) directory_groups: Option<Arc<[String]>>,
 }
 
 impl Identity {
     pub fn of(caller: Caller) -> Self {
         let owner = digest([b"caller", caller.name.as_bytes()]);
-        Self { caller: Some(caller), owner: Some(owner), key_scope: owner }
+        Self { caller: Some(caller), owner: Some(owner), key_scope: owner, directory_groups: None }
     }
+
+    pub(super) fn is_in(&self, group: &String) -> bool {
+        match &self.directory_groups {
+            Some(groups) => groups.contains(&folded(group)),
+            None => self.caller.as_ref().is_some_and(|caller| caller.groups.contains(group)),
+        }
+    }
+}
+
+/// A directory's name or DN, in the one spelling that is compared.
+pub(super) fn folded(name: &str) -> String {
+    name.to_lowercase().split(',').map(str::trim).collect::<Vec<_>>().join(",")
 }
 
 #[derive(Clone, Debug)]

@@ -3,8 +3,10 @@
 //! Nobody gets in on a doubt: a provider that cannot answer gives 503. A refusal never says which part of the
 //! credentials was wrong. What has been verified is remembered by a digest of the credentials, for one configuration.
 
+mod claims;
 mod gate;
 mod identity;
+mod jws;
 mod jwt;
 mod ldap;
 mod memory;
@@ -102,7 +104,7 @@ impl Authenticators {
         }
         if package.is_open() {
             let key_scope = headers.get(AUTHORIZATION).map(|value| digest([value.as_bytes()])).unwrap_or_default();
-            return Ok(Identity { caller: None, owner: None, key_scope });
+            return Ok(Identity { key_scope, ..Identity::default() });
         }
         let method = self.methods.get(&package.auth).ok_or(Denied::UNAVAILABLE)?;
         if package.require_tls.is_none() && method.challenge().is_some() && !peer.is_private() {
@@ -111,8 +113,7 @@ impl Authenticators {
         // Boxed, or a request to an open package would carry the room that checking needs.
         let checked = Box::pin(self.check(method, &package.auth, peer, headers, body)).await;
         let identity = checked.map_err(|refusal| refusal.denied(method.challenge()))?;
-        let is_member = |group| identity.caller.as_ref().is_some_and(|caller| caller.groups.contains(group));
-        if !package.access_group.as_ref().is_none_or(is_member) {
+        if !package.access_group.as_ref().is_none_or(|group| identity.is_in(group)) {
             return Err(Denied::OUTSIDE_GROUP);
         }
         Ok(identity)
@@ -136,7 +137,7 @@ impl Authenticators {
             Method::Passthrough => {
                 let credentials = headers.get(AUTHORIZATION).filter(|value| !value.is_empty()).ok_or(Refusal::Wrong)?;
                 let owner = digest([credentials.as_bytes()]);
-                Ok(Identity { caller: None, owner: Some(owner), key_scope: owner })
+                Ok(Identity { owner: Some(owner), key_scope: owner, ..Identity::default() })
             }
             Method::Operators => {
                 let (user, password) = take_password(headers).ok_or(Refusal::Wrong)?;
@@ -148,7 +149,7 @@ impl Authenticators {
             }
             Method::Oauth2(provider) => {
                 let header = headers.remove(AUTHORIZATION).ok_or(Refusal::Wrong)?;
-                provider.check(after_scheme(&header, "bearer").ok_or(Refusal::Wrong)?, peer.address).await
+                provider.check(after_scheme(&header, "bearer"), peer.address).await
             }
             Method::Certificate => peer.certificate.as_deref().cloned().ok_or(Refusal::Wrong),
             Method::Signature(signer) => {

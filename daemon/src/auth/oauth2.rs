@@ -6,6 +6,7 @@ use anyhow::Context;
 use http::HeaderValue;
 use serde_json::Value;
 
+use super::claims::{self, Source};
 use super::gate::Gate;
 use super::jwt::Issuer;
 use super::memory::{Doubt, Memory, Vouched};
@@ -48,17 +49,21 @@ impl Provider {
         Ok(Self { config: config.clone(), check, memory: Memory::new(name) })
     }
 
-    pub async fn check(&self, token: &[u8], address: IpAddr) -> Result<Identity, Refusal> {
+    /// `token` is `None` if the credentials are of another scheme.
+    pub async fn check(&self, token: Option<&[u8]>, address: IpAddr) -> Result<Identity, Refusal> {
+        let token = token.ok_or_else(|| self.memory.refusal(Doubt::refused("its scheme is not Bearer")))?;
         self.memory.recall_or(digest([token]), || self.ask(token, address)).await
     }
 
     async fn ask(&self, token: &[u8], address: IpAddr) -> Result<Vouched, Doubt> {
-        let token = str::from_utf8(token).ok().filter(|token| token.len() <= MAX_TOKEN).ok_or(Refusal::Wrong)?;
-        let claims = match &self.check {
-            Check::Signature(issuer) => issuer.verify(token).await?,
-            Check::Introspection(introspection) => self.introspect(introspection, token, address).await?,
+        let token = str::from_utf8(token).ok().filter(|token| token.len() <= MAX_TOKEN);
+        let token = token.ok_or_else(|| Doubt::refused("it is not text of up to 32 KiB"))?;
+        let (claims, source) = match &self.check {
+            Check::Signature(issuer) => (issuer.verify(token).await?, Source::Jwt),
+            Check::Introspection(at) => (self.introspect(at, token, address).await?, Source::Introspection),
         };
-        Ok(self.vouched(&claims).ok_or(Refusal::Wrong)?)
+        claims::check(&claims, &self.config, source, chrono::Utc::now().timestamp()).map_err(Doubt::refused)?;
+        self.vouched(&claims).ok_or_else(|| Doubt::refused("it has no claim that names its caller; check `name_claim`"))
     }
 
     async fn introspect(&self, at: &Introspection, token: &str, address: IpAddr) -> Result<Value, Doubt> {
@@ -68,14 +73,7 @@ impl Provider {
         let asked = at.endpoint.json(Some(form), at.credentials.clone(), Deadline::after(self.config.timeout.0));
         let claims: Value = asked.await.context("introspection")?;
         let is_active = claims["active"].as_bool().context("the introspection reply has no `active`")?;
-        // Providers may leave the issuer out, since they are the one being asked.
-        let is_ours =
-            self.config.issuer.as_ref().is_none_or(|ours| claims.get("iss").is_none_or(|iss| iss == ours.expose()));
-        let is_for_us = self.config.audience.as_deref().is_none_or(|us| match &claims["aud"] {
-            Value::Array(audiences) => audiences.iter().any(|audience| audience == us),
-            audience => audience == us,
-        });
-        if is_active && is_ours && is_for_us { Ok(claims) } else { Err(Refusal::Wrong.into()) }
+        if is_active { Ok(claims) } else { Err(Doubt::refused("the provider says that it is not active")) }
     }
 
     fn vouched(&self, claims: &Value) -> Option<Vouched> {
@@ -93,7 +91,10 @@ impl Provider {
             Some(Value::String(group)) => vec![group.clone()],
             _ => Vec::new(),
         };
-        Some(Vouched { caller: Caller { name, groups }, expires_at: claims["exp"].as_f64().map(|at| at as i64) })
+        Some(Vouched {
+            identity: Identity::of(Caller { name, groups }),
+            expires_at: claims["exp"].as_f64().map(|at| at as i64),
+        })
     }
 }
 

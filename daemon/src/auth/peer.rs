@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::HeaderValue;
 use x509_parser::extensions::GeneralName;
@@ -17,13 +18,20 @@ pub struct Peer {
     pub tls: bool,
     /// Whom its certificate names, if it showed one. The handshake has checked it against `client_ca`.
     pub certificate: Option<Arc<Identity>>,
+    /// On HTTP/1.1, a number that no other connection has had.
+    pub connection: Option<u64>,
 }
 
 impl Peer {
     pub fn plain(address: IpAddr) -> Self {
         let address = address.to_canonical();
         let hop = address.to_string().try_into().expect("an address is printable");
-        Self { address, hop, tls: false, certificate: None }
+        Self { address, hop, tls: false, certificate: None, connection: None }
+    }
+
+    pub fn numbered(self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { connection: Some(NEXT.fetch_add(1, Ordering::Relaxed)), ..self }
     }
 
     pub fn over_tls(address: IpAddr, connection: &rustls::ServerConnection) -> Self {

@@ -68,6 +68,9 @@ pub struct Ldap {
     pub url: Url,
     #[serde(default)]
     pub starttls: bool,
+    /// Allows `ldap://` to another host with no `starttls`, which sends passwords in the clear.
+    #[serde(default)]
+    pub allow_plaintext: bool,
     #[serde(default)]
     pub tls: ClientTls,
     /// The account that searches. Without one, users are found anonymously and list their own groups.

@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::package::thirty_seconds;
-use super::{Broker, FilePath, FixedHeader, Headers, MessageFormat, Secret, Signature, Span, Url};
+use super::{Broker, Conditions, FilePath, FixedHeader, Headers, MessageFormat, Secret, Signature, Span, Url};
 use crate::expr::Expr;
-use crate::model::Name;
+use crate::model::{Name, is_credential};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,7 +23,7 @@ pub struct Connector {
     pub format: Option<MessageFormat>,
     #[serde(skip)]
     pub broker_settings: Option<Arc<Broker>>,
-    /// For one call, from connecting to the last byte of the reply.
+    /// For one call, from connecting to the last byte of the reply. For a body that streams, the longest silence.
     #[serde(default = "thirty_seconds")]
     pub timeout: Span,
     /// Sent with every call, in place of any of the same name.
@@ -40,6 +40,7 @@ pub struct Connector {
     pub processor: Option<Name>,
     pub queue_when: Option<Expr>,
     pub reject_when: Option<Expr>,
+    pub success_when: Option<Expr>,
     /// Statuses beside 2xx that count as success.
     #[serde(default)]
     pub success_status: Vec<u16>,
@@ -55,6 +56,19 @@ impl Connector {
     /// One with no address, and every default.
     pub(super) fn through(broker: &str) -> Self {
         toml::toml! { broker = broker }.try_into().expect("every other key has a default")
+    }
+
+    pub fn conditions(&self) -> Conditions<'_> {
+        Conditions::new(&self.reject_when, &self.queue_when, &self.success_when)
+    }
+
+    /// Whether its calls carry credentials of its own, so that the backend takes all callers for one.
+    pub fn has_credentials(&self) -> bool {
+        self.auth.is_some()
+            || self.sign.is_some()
+            || self.tls.cert.is_some()
+            || self.url.as_ref().is_some_and(|url| !url.username().is_empty() || url.password().is_some())
+            || self.headers.0.iter().any(|(name, _)| is_credential(name))
     }
 
     /// Where its calls go, for people to read.

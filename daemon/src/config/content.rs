@@ -1,7 +1,7 @@
 //! The headers and body that a step or a response row makes.
 
+use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,8 +39,17 @@ impl From<HeaderTemplate> for Source {
 }
 
 impl Headers<HeaderTemplate> {
-    /// Sets each in `headers`, in place of any of the same name.
-    pub fn render_into(&self, headers: &mut HeaderMap, scope: &Scope<'_>) -> Result<(), ExprError> {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let templates = self.0.iter().filter_map(|(_, value)| match value {
+            HeaderTemplate::Template(template) => Some(template),
+            HeaderTemplate::Secret(..) => None,
+        });
+        templates.flat_map(Template::expressions)
+    }
+
+    /// Sets each in the message, in place of any of the same name.
+    pub fn render_into(&self, message: &mut Message, scope: &Scope<'_>) -> Result<(), ExprError> {
+        message.spelling.update(&self.1);
         for (name, value) in &self.0 {
             let value = match value {
                 HeaderTemplate::Secret(_, fixed) => fixed.0.clone(),
@@ -49,7 +58,7 @@ impl Headers<HeaderTemplate> {
                         .map_err(|cause| ExprError::new("header", template.source(), cause))?
                 }
             };
-            headers.insert(name, value);
+            message.headers.insert(name, value);
         }
         Ok(())
     }
@@ -92,15 +101,24 @@ impl Content {
         Ok(Self { headers, body })
     }
 
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let (json, template) = match &self.body {
+            Some(Body::Json(json)) => (Some(json), None),
+            Some(Body::Template(template, _)) => (None, Some(template)),
+            None => (None, None),
+        };
+        self.headers.expressions().chain(json).chain(template.into_iter().flat_map(Template::expressions))
+    }
+
     pub fn render(&self, scope: &Scope<'_>) -> Result<Message, ExprError> {
         let mut message = match &self.body {
             None => Message::default(),
-            Some(Body::Json(json)) => Message::json(&json.value("json", scope)?),
+            Some(Body::Json(json)) => Message::typed("application/json", json.json("json", scope)?),
             Some(Body::Template(body, escape)) => {
                 Message::typed(escape.content_type(), body.render("body", *escape, scope)?)
             }
         };
-        self.headers.render_into(&mut message.headers, scope)?;
+        self.headers.render_into(&mut message, scope)?;
         Ok(message)
     }
 }

@@ -1,9 +1,10 @@
 //! `[daemon]`, `[control]` and `[warnings]`.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -25,8 +26,10 @@ pub struct Daemon {
     pub node: String,
     /// How long after a node goes silent its attempts are given to others.
     pub lease: Span,
-    /// The longest request or reply body.
-    pub max_body: Size,
+    /// The longest body that is held in memory or stored, 10MiB by default. If set, it limits streamed requests too.
+    max_body: Option<Size>,
+    /// The addresses and networks whose forwarding headers are believed; loopback by default.
+    pub trusted_proxies: Vec<Network>,
     /// The most connections from callers at once.
     pub max_connections: NonZeroU32,
     /// The memory for long request bodies. Backends' replies and parsed bodies each have as much again.
@@ -45,7 +48,11 @@ impl Default for Daemon {
             metrics: None,
             node: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             lease: Span::seconds(15),
-            max_body: Size(10 << 20),
+            max_body: None,
+            trusted_proxies: ["127.0.0.0/8", "::1"]
+                .into_iter()
+                .flat_map(|text| Network::try_from(text.to_owned()))
+                .collect(),
             max_connections: const { NonZeroU32::new(10_000).unwrap() },
             max_buffered: Size(32 << 20),
             shutdown_grace: Span::seconds(30),
@@ -60,6 +67,18 @@ fn in_systemd_folder(variable: &str, file: &str) -> FilePath {
 }
 
 impl Daemon {
+    pub fn max_body(&self) -> usize {
+        self.max_body.map_or(10 << 20, |size| size.0)
+    }
+
+    pub(super) fn limits_every_body(&self) -> bool {
+        self.max_body.is_some()
+    }
+
+    pub fn trusts(&self, proxy: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.0.contains(&proxy))
+    }
+
     /// The keys that differ in `new` and are read only at start.
     pub fn needs_restart(&self, new: &Self) -> Vec<&'static str> {
         let tls_listen = |daemon: &Self| daemon.tls.as_ref().map(|tls| tls.listen);
@@ -75,6 +94,21 @@ impl Daemon {
             ("daemon.lease", self.lease != new.lease),
         ];
         changes.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
+    }
+}
+
+/// An IP address, or a network such as `10.0.0.0/8`.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Network(IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        network.map(Self).ok_or("this is not an IP address, or a network such as \"10.0.0.0/8\"")
     }
 }
 
@@ -159,7 +193,7 @@ pub struct Thresholds {
     pub broken: u64,
     /// Callers have been waiting for a requestor for this long.
     pub exhausted: Span,
-    /// Every call to a connector has failed for this long.
+    /// Nearly all of a service's requests, or of a connector's calls, have failed for this long.
     pub failing: Span,
     /// The 99th percentile of a service or a connector is over this.
     pub slow: Span,

@@ -1,6 +1,5 @@
 //! Errors that show the file, the line and the cause.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
@@ -20,8 +19,8 @@ pub(super) struct Mistake {
 pub struct ConfigError(String);
 
 impl ConfigError {
-    pub(super) fn whole_file(path: &Path, cause: &dyn fmt::Display) -> Self {
-        Self(format!("cannot read {}: {cause}", path.display()))
+    pub(super) fn unreadable(cause: &std::io::Error) -> Self {
+        Self(format!("{cause}; --config names another file"))
     }
 
     pub(super) fn syntax(path: &Path, text: &str, error: &toml::de::Error) -> Self {
@@ -31,13 +30,17 @@ impl ConfigError {
     }
 
     pub(super) fn mistakes(path: &Path, text: &str, mistakes: Vec<Mistake>) -> Self {
-        let root = document(text);
-        let reports = mistakes.iter().take(20).map(|Mistake { keys, cause }| {
-            let span = root.as_ref().and_then(|root| locate(root, keys));
-            report(path, text, span, &format!("{}: {cause}", keys.join(".")))
-        });
-        Self(reports.collect::<Vec<_>>().join("\n"))
+        Self(reports(path, text, &mistakes).join("\n"))
     }
+}
+
+pub(super) fn reports(path: &Path, text: &str, mistakes: &[Mistake]) -> Vec<String> {
+    let root = std::cell::LazyCell::new(|| document(text));
+    let reports = mistakes.iter().take(20).map(|Mistake { keys, cause }| {
+        let span = root.as_ref().and_then(|root| locate(root, keys));
+        report(path, text, span, &format!("{}: {cause}", keys.join(".")))
+    });
+    reports.collect()
 }
 
 /// Serde words its errors in Rust's terms, and hands over their parts in no other way.

@@ -5,16 +5,20 @@
 
 mod agent;
 mod auth;
+mod bodies;
 mod broker;
 mod check;
 mod connector;
 mod content;
+mod cors;
 mod daemon;
 mod error;
+mod lookalikes;
 mod package;
 mod plan;
 mod processor;
 mod routes;
+mod schema;
 mod service;
 mod soap;
 mod step;
@@ -24,21 +28,26 @@ mod wsdl;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use agent::*;
 pub use auth::*;
+pub use bodies::Bodies;
 pub use broker::{Broker, Listener, MessageFormat, reply_connector};
 pub use connector::*;
 pub use content::{Body, Content, HeaderTemplate};
+pub use cors::Cors;
 pub use daemon::*;
 pub use error::ConfigError;
+use lookalikes::Lookalikes;
 pub use package::*;
 pub use plan::Plan;
 pub use processor::*;
-pub use routes::{NoRoute, RestRoute, Routes};
+use raincheck_common::file;
+pub use routes::{Matched, NoRoute, RestRoute, Routes, is_own_path};
+pub use schema::Schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use service::*;
@@ -47,7 +56,7 @@ pub use step::*;
 pub use values::*;
 pub use wsdl::{WSDL_NAMESPACE, Wsdl};
 
-use crate::model::{Message, Name, Target, digest};
+use crate::model::{Name, Target, digest};
 
 /// Raincheck's configuration file.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -86,6 +95,14 @@ pub struct Config {
     #[serde(skip)]
     pub soap_endpoints: BTreeMap<String, SoapEndpoint>,
     #[serde(skip)]
+    lookalikes: Lookalikes,
+    /// Every service's `redact`.
+    #[serde(skip)]
+    pub all_redacted: Arc<[String]>,
+    /// What is allowed but may not be meant, each with its place in the file.
+    #[serde(skip)]
+    pub advice: Vec<String>,
+    #[serde(skip)]
     pub folder: PathBuf,
     /// The same on nodes whose files differ only in layout, comments, `[daemon]` and `[control]`.
     #[serde(skip)]
@@ -100,10 +117,8 @@ pub enum Secrets {
 }
 
 pub fn load(path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
-    let unreadable = |cause: &dyn std::fmt::Display| ConfigError::whole_file(path, cause);
-    let bytes = std::fs::read(path).map_err(|cause| unreadable(&format!("{cause}; --config names another file")))?;
-    let text = Message::decode(&bytes, None).map_err(|cause| unreadable(&format!("it {}", cause.0)))?;
-    parse(&text, &std::path::absolute(path).map_err(|cause| unreadable(&cause))?, secrets)
+    let text = file::read_text(path).map_err(|cause| ConfigError::unreadable(&cause))?;
+    parse(&text, &std::path::absolute(path).map_err(|cause| ConfigError::unreadable(&cause))?, secrets)
 }
 
 /// `path` names the file in errors, and relative paths start at its folder.
@@ -114,10 +129,14 @@ pub fn parse(text: &str, path: &Path, secrets: Secrets) -> Result<Config, Config
     config.folder = folder;
     config.hash = shared_hash(text);
     add_implied_queues(&mut config);
-    config.routes = check::check(&config).map_err(|mistakes| ConfigError::mistakes(path, text, mistakes))?;
+    let checked = check::check(&config).map_err(|mistakes| ConfigError::mistakes(path, text, mistakes))?;
+    (config.routes, config.advice) = (checked.routes, error::reports(path, text, &checked.advice));
     // Each of these needs the ones before it.
     broker::complete_connectors(&mut config);
     config.soap_endpoints = soap::endpoints(&config);
+    config.lookalikes = Lookalikes::of(&config);
+    let redacted: BTreeSet<_> = config.services.values().flat_map(|service| service.redact.clone()).collect();
+    config.all_redacted = redacted.into_iter().collect();
     config.plans = Plan::all(&config).into_iter().map(|plan| (plan.target.clone(), Arc::new(plan))).collect();
     add_standard_agents(&mut config);
     Ok(config)

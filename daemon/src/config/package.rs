@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Secret, Size, Span, Wsdl};
+use super::{Cors, Secret, Size, Span, Wsdl};
 use crate::model::Name;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -18,6 +18,8 @@ pub struct Package {
     pub access_group: Option<String>,
     /// Unless set, TLS is required of every password or token that is not from loopback.
     pub require_tls: Option<bool>,
+    /// Lets web pages from other origins call it.
+    pub cors: Option<Cors>,
     /// Requests that return the package's cookie share a clipboard.
     #[serde(default)]
     pub stateful: bool,

@@ -1,13 +1,10 @@
 //! `[service.N]`.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Content, FaultRow, FilePath, HeaderTemplate, Headers, Listener, RestRoute, Size, SoapOperation, Step};
+use super::{Content, FaultRow, HeaderTemplate, Headers, Listener, RestRoute, Schema, Size, SoapOperation, Step};
 use crate::expr::{Expr, Template};
 use crate::model::{Ending, Name};
 
@@ -32,6 +29,8 @@ pub struct Service {
     pub queue_when: Option<Expr>,
     /// Tested on each step's result; makes its verdict rejected.
     pub reject_when: Option<Expr>,
+    /// Tested on each step's result; unless it is true, a success is retried.
+    pub success_when: Option<Expr>,
     pub processor: Option<Name>,
     /// Requests of the package with the same value run one at a time, in order.
     pub order_by: Option<Expr>,
@@ -49,7 +48,32 @@ pub struct Service {
     pub response: Vec<Response>,
 }
 
+/// A service's or a connector's conditions on a result.
+#[derive(Clone, Copy, Default)]
+pub struct Conditions<'a> {
+    pub reject_when: Option<&'a Expr>,
+    pub queue_when: Option<&'a Expr>,
+    pub success_when: Option<&'a Expr>,
+}
+
+impl<'a> Conditions<'a> {
+    pub(super) fn new(reject: &'a Option<Expr>, queue: &'a Option<Expr>, success: &'a Option<Expr>) -> Self {
+        Self { reject_when: reject.as_ref(), queue_when: queue.as_ref(), success_when: success.as_ref() }
+    }
+
+    /// Each with its key.
+    pub fn all(self) -> impl Iterator<Item = (&'static str, &'a Expr)> {
+        let all =
+            [("reject_when", self.reject_when), ("queue_when", self.queue_when), ("success_when", self.success_when)];
+        all.into_iter().filter_map(|(key, condition)| Some((key, condition?)))
+    }
+}
+
 impl Service {
+    pub fn conditions(&self) -> Conditions<'_> {
+        Conditions::new(&self.reject_when, &self.queue_when, &self.success_when)
+    }
+
     /// Where callers reach it, for people to read.
     pub fn endpoint(&self) -> String {
         let soap = |soap: &SoapOperation| format!("SOAP {} {}", soap.path_in(&self.package), soap.operation);
@@ -87,30 +111,6 @@ impl Mode {
     }
 }
 
-/// A JSON Schema file that each request's data must match.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "PathBuf")]
-#[schemars(with = "PathBuf")]
-pub struct Schema {
-    /// With what it refers to written out in place, so that it can be published.
-    pub document: serde_json::Value,
-    pub validator: Arc<jsonschema::Validator>,
-}
-
-impl TryFrom<PathBuf> for Schema {
-    type Error = String;
-
-    fn try_from(path: PathBuf) -> Result<Self, String> {
-        let path = FilePath::from(path);
-        let invalid = |cause: &dyn std::fmt::Display| format!("{} is not a JSON Schema: {cause}", path.display());
-        let document = serde_json::from_str(&path.read_text()?).map_err(|cause| invalid(&cause))?;
-        let base = url::Url::from_file_path(&*path).map(String::from).unwrap_or_default();
-        let options = jsonschema::options().with_base_uri(base).should_validate_formats(true);
-        let validator = Arc::new(options.build(&document).map_err(|cause| invalid(&cause))?);
-        Ok(Self { document: options.dereference(&document).unwrap_or(document), validator })
-    }
-}
-
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenResponse")]
 #[schemars(with = "WrittenResponse")]
@@ -120,6 +120,13 @@ pub struct Response {
     pub status: Option<StatusCode>,
     pub content: Content,
     pub fault: Option<FaultRow>,
+}
+
+impl Response {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let in_fault = self.fault.iter().flat_map(|fault| fault.reason.expressions());
+        self.when.iter().chain(self.content.expressions()).chain(in_fault)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

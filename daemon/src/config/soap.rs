@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Config, Content, HeaderTemplate, Headers, Mode, Package, Service};
 use crate::expr::{Escape, ExprError, Scope, Template};
 use crate::model::soap::{Fault, FaultCode, Field, Fields, Occurs, Source, Version, status};
-use crate::model::{Name, Request, xml};
+use crate::model::{Name, Request, Spelling, path, xml};
 
 /// The operation of a service that takes what no other names.
 pub const ANY_OPERATION: &str = "*";
@@ -37,7 +37,10 @@ impl SoapOperation {
     }
 
     pub fn path_in(&self, package: &str) -> String {
-        self.path.clone().unwrap_or_else(|| format!("/soap/{package}"))
+        self.path
+            .as_deref()
+            .map(|written| path::canonical(written).into_owned())
+            .unwrap_or_else(|| format!("/soap/{package}"))
     }
 }
 
@@ -170,6 +173,7 @@ impl SoapCall {
             Version::V12 if action.is_empty() => vec![(CONTENT_TYPE, content_type.into())],
             Version::V12 => vec![(CONTENT_TYPE, format!("{content_type}; action=\"{action}\""))],
         };
+        headers.1.update(&Spelling::of(["SOAPAction"]));
         for (name, value) in defaults {
             if !headers.0.iter().any(|(given, _)| *given == name) {
                 headers.0.push((name, HeaderTemplate::Template(value.try_into()?)));

@@ -57,6 +57,22 @@ impl Step {
         }
     }
 
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let own: Vec<_> = match &self.action {
+            Action::Forward { path, headers, .. } => {
+                path.iter().flat_map(Template::expressions).chain(headers.expressions()).collect()
+            }
+            Action::Call(call) => {
+                let in_path = call.path.iter().flat_map(Template::expressions);
+                in_path.chain(call.content.expressions()).chain(&call.order_by).collect()
+            }
+            Action::Worker { .. } => Vec::new(),
+            Action::Set(values) => values.values().collect(),
+            Action::Item(id) => vec![id],
+        };
+        self.when.iter().chain(own)
+    }
+
     pub fn connector(&self) -> Option<&Name> {
         match &self.action {
             Action::Forward { connector, .. } => Some(connector),

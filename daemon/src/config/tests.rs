@@ -47,7 +47,26 @@ fn each_mistake_has_its_line_and_its_mend() {
             "{ env = 'NO_SUCH_VARIABLE' }",
             ":3: connector.core.url: the environment variable",
         ),
-        ("PUT /loans", "PUT /_loans", ":8: service.update-loan.rest: paths that start with /_"),
+        ("PUT /loans", "PUT /%5Fitems", ":8: service.update-loan.rest: /_health, /_ready, /_items"),
+        ("steps =", "async_when = 'request.params.number == 7'\nsteps =", "compares text with a number"),
+        ("steps =", "success_when = \"result.status in ['200']\"\nsteps =", "compares text with a number"),
+        (
+            "}]",
+            ", save = 'paid', when = 'has(clipboard.piad)' }]",
+            "steps.0.when: no step saves or sets `piad`; did you mean `paid`?",
+        ),
+        (
+            "steps =",
+            "response = [{ when = \"request.params.n == ''\" }]\nsteps =",
+            "response.0.when: the route has no parameter",
+        ),
+        ("\"none\"", "'none'\ncors = { origins = ['*'], credentials = true }", "any web page could act as your users"),
+        ("\"none\"", "'none'\ncors = { origins = ['app.example'] }", "an origin is a scheme and a host"),
+        (
+            "[package",
+            "[auth.d]\ntype = 'ldap'\nurl = 'ldap://dc.example'\nuser_base = 'o=a'\n[package",
+            "allow_plaintext = true",
+        ),
         (
             "[package",
             "[service.a]\npackage='loans'\nrest='PUT /loans/{n}'\nsteps=[{forward='core'}]\n[package",

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
+use raincheck_common::file;
 use raincheck_common::rate::Rate;
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Secrets;
-use crate::model::Message;
+use crate::model::Spelling;
 
 thread_local! {
     /// Serde hands a value no context, and reading a secret as it is parsed is what gives its error a line.
@@ -39,8 +40,7 @@ impl From<PathBuf> for FilePath {
 
 impl FilePath {
     pub fn read_text(&self) -> Result<String, String> {
-        let bytes = std::fs::read(&self.0).map_err(|cause| format!("cannot read {}: {cause}", self.display()))?;
-        Ok(Message::decode(&bytes, None).map_err(|cause| format!("{} {}", self.display(), cause.0))?.into_owned())
+        file::read_text(self).map_err(|cause| cause.to_string())
     }
 }
 
@@ -66,18 +66,18 @@ pub enum Source {
 }
 
 impl Source {
-    /// `None` if secrets are being skipped.
+    /// `None` if secrets are being skipped. White space around a secret is left by editors and shells, so it is dropped.
     pub(super) fn read(&self) -> Result<Option<String>, String> {
         match self {
             Self::Text(text) => Ok(Some(text.clone())),
             _ if READING.with_borrow(|(_, secrets)| *secrets == Secrets::Skip) => Ok(None),
             Self::Env { env } => {
                 let advice = "a running daemon needs a restart to see a new one, and `check --no-secrets` needs none";
-                std::env::var(env).map(Some).map_err(|_| format!("the environment variable {env} is not set; {advice}"))
+                std::env::var(env)
+                    .map(|text| Some(text.trim().to_owned()))
+                    .map_err(|_| format!("the environment variable {env} is not set; {advice}"))
             }
-            Self::File { file } => {
-                Ok(Some(FilePath::from(file.clone()).read_text()?.trim_end_matches(['\r', '\n']).to_owned()))
-            }
+            Self::File { file } => Ok(Some(FilePath::from(file.clone()).read_text()?.trim().to_owned())),
         }
     }
 }
@@ -232,15 +232,15 @@ fn refuse_a_number(value: &toml::Value, likely: &str) -> Result<(), String> {
     }
 }
 
-/// Headers by name, each with a value of the kind `V`.
+/// Headers by name, each with a value of the kind `V`, and their names as they were written.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "BTreeMap<String, V>")]
 #[schemars(with = "BTreeMap<String, V>")]
-pub struct Headers<V>(pub Vec<(HeaderName, V)>);
+pub struct Headers<V>(pub Vec<(HeaderName, V)>, pub Spelling);
 
 impl<V> Default for Headers<V> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(Vec::new(), Spelling::default())
     }
 }
 
@@ -248,6 +248,7 @@ impl<V> TryFrom<BTreeMap<String, V>> for Headers<V> {
     type Error = String;
 
     fn try_from(headers: BTreeMap<String, V>) -> Result<Self, String> {
+        let spelling = Spelling::of(headers.keys().map(String::as_str));
         let named = headers.into_iter().map(|(name, value)| match HeaderName::try_from(&name) {
             Ok(http::header::CONTENT_LENGTH | http::header::TRANSFER_ENCODING) => {
                 Err(format!("`{name}` is worked out from the body, and cannot be set"))
@@ -255,7 +256,7 @@ impl<V> TryFrom<BTreeMap<String, V>> for Headers<V> {
             Ok(name) => Ok((name, value)),
             Err(_) => Err(format!("`{name}` is not a header name")),
         });
-        named.collect::<Result<_, _>>().map(Self)
+        named.collect::<Result<_, _>>().map(|named| Self(named, spelling))
     }
 }
 

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::FilePath;
+use crate::model::coding::Decoded;
 use crate::model::xml;
 
 pub const WSDL_NAMESPACE: &str = "http://schemas.xmlsoap.org/wsdl/";
@@ -20,6 +21,8 @@ pub const WSDL_NAMESPACE: &str = "http://schemas.xmlsoap.org/wsdl/";
 pub struct Wsdl {
     /// The file itself comes first.
     documents: Vec<Document>,
+    /// The addresses that it imports from, where no copy lies beside it.
+    pub remote_imports: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,10 +37,11 @@ impl TryFrom<PathBuf> for Wsdl {
 
     fn try_from(path: PathBuf) -> Result<Self, String> {
         let (mut paths, mut documents) = (vec![real(&FilePath::from(path))?], Vec::new());
+        let mut remote_imports = Vec::new();
         while let Some(path) = paths.get(documents.len()).cloned() {
-            let text = FilePath::from(path.clone()).read_text()?;
+            let text = read_xml(&path)?;
             // It is served as UTF-8, whatever its declaration says.
-            let declared = text.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>"));
+            let declared = text.trim_start().strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>"));
             let text = declared.map_or(text.as_str(), |(_, rest)| rest).to_owned();
             let tree = xml::parse(&text).map_err(|cause| format!("{} {}", path.display(), cause.0))?;
             if documents.is_empty() && !tree.root_element().has_tag_name((WSDL_NAMESPACE, "definitions")) {
@@ -50,8 +54,11 @@ impl TryFrom<PathBuf> for Wsdl {
                 };
                 if Self::is_soap(node, "address") {
                     links.push((link.range_value(), None));
-                } else if is_import(node) && url::Url::parse(link.value()).is_err() {
-                    let imported = real(&path.with_file_name(&*percent_decode_str(link.value()).decode_utf8_lossy()))?;
+                } else if is_import(node) {
+                    let Some(imported) = local_copy(&path, link.value())? else {
+                        remote_imports.push(link.value().to_owned());
+                        continue;
+                    };
                     if !paths.contains(&imported) {
                         paths.push(imported.clone());
                     }
@@ -60,8 +67,23 @@ impl TryFrom<PathBuf> for Wsdl {
             }
             documents.push(Document { text, links });
         }
-        Ok(Self { documents })
+        Ok(Self { documents, remote_imports })
     }
+}
+
+/// XML may name its own charset, as no other file does.
+fn read_xml(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    Decoded::new(&bytes, None).whole().map(String::from).map_err(|cause| format!("{} {}", path.display(), cause.0))
+}
+
+/// The file that `importer` imports. Nothing is fetched: for a URL, it is the file beside it with the name that
+/// `curl -O` or `wget` would give a copy.
+fn local_copy(importer: &Path, location: &str) -> Result<Option<PathBuf>, String> {
+    let beside = |name: &str| importer.with_file_name(&*percent_decode_str(name).decode_utf8_lossy());
+    let Ok(url) = url::Url::parse(location) else { return real(&beside(location)).map(Some) };
+    let name = url[url::Position::BeforePath..url::Position::AfterQuery].rsplit('/').next().unwrap_or_default();
+    url.to_file_path().into_iter().chain([beside(name)]).find(|path| path.is_file()).map(|path| real(&path)).transpose()
 }
 
 fn real(path: &Path) -> Result<PathBuf, String> {

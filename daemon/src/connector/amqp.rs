@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fe2o3_amqp::link::SendError;
 use fe2o3_amqp::link::delivery::DeliveryFut;
-use fe2o3_amqp::types::definitions::{AmqpError, ErrorCondition, SenderSettleMode};
+use fe2o3_amqp::types::definitions::{self, AmqpError, ErrorCondition, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{Body, Outcome, Rejected};
 use fe2o3_amqp::{Sendable, Sender};
 use http::StatusCode;
@@ -66,10 +66,11 @@ impl Transport {
     }
 
     pub async fn send(&self, call: Outbound<'_>) -> Result<Reply, Failure> {
-        let (config, mut message) = (&self.config, Message::new(call.headers, call.body));
+        let (config, mut message) = (&self.config, call.message);
         for (name, value) in &config.headers.0 {
             message.headers.insert(name, value.0.clone());
         }
+        message.spelling.update(&config.headers.1);
         let address = config.address.as_deref().or(message.header(header::ADDRESS)).map(str::to_owned);
         let Some(address) = address else { return Ok(refusal("the message has no address")) };
         message.headers.remove(header::ADDRESS);
@@ -159,14 +160,61 @@ fn refusal(cause: &str) -> Reply {
 }
 
 fn reply_of(outcome: Outcome) -> Result<Reply, Failure> {
-    use AmqpError::{InternalError, ResourceLimitExceeded};
     match outcome {
         Outcome::Accepted(_) => Ok(Reply::empty(StatusCode::ACCEPTED)),
-        Outcome::Rejected(Rejected { error: Some(error) }) => match error.condition {
-            ErrorCondition::AmqpError(InternalError | ResourceLimitExceeded) => Err(Failure::NotSent(error.explain())),
-            _ => Ok(refusal(&error.explain())),
-        },
+        Outcome::Rejected(Rejected { error: Some(error) }) if is_passing(&error) => {
+            Err(Failure::NotSent(error.explain()))
+        }
+        Outcome::Rejected(Rejected { error: Some(error) }) => Ok(refusal(&error.explain())),
         Outcome::Rejected(_) => Err(Failure::NotSent("the broker refused the message; its queue may be full".into())),
         _ => Err(Failure::NotSent("the broker gave the message back; no queue may be bound to its address".into())),
     }
+}
+
+/// Whether a refusal is about the broker's state, and not about the message. Each broker has its own words for that.
+fn is_passing(error: &definitions::Error) -> bool {
+    const WORDS: [&str; 12] = [
+        "busy",
+        "unavailable",
+        "not available",
+        "not-available",
+        "timeout",
+        "timed out",
+        "throttl",
+        "try again",
+        "temporar",
+        "overload",
+        "is full",
+        "maxlen",
+    ];
+    let said =
+        serde_json::to_string(&(&error.condition, &error.description, &error.info)).unwrap_or_default().to_lowercase();
+    WORDS.iter().any(|word| said.contains(word))
+        || match error.condition {
+            ErrorCondition::AmqpError(ref condition) => matches!(
+                condition,
+                AmqpError::InternalError
+                    | AmqpError::ResourceLimitExceeded
+                    | AmqpError::ResourceLocked
+                    | AmqpError::ResourceDeleted
+            ),
+            ErrorCondition::LinkError(ref condition) => *condition != definitions::LinkError::MessageSizeExceeded,
+            ErrorCondition::ConnectionError(_) | ErrorCondition::SessionError(_) => true,
+            ErrorCondition::Custom(_) => false,
+        }
+}
+
+#[test]
+fn a_broker_that_is_busy_is_tried_again() {
+    let is_retried = |condition: ErrorCondition, description: &str| {
+        let error = definitions::Error::new(condition, Some(description.to_owned()), None);
+        reply_of(Outcome::Rejected(Rejected { error: Some(error) })).is_err()
+    };
+    let custom = |name: &str| ErrorCondition::Custom(name.into());
+    for condition in ["com.microsoft:server-busy", "com.microsoft:timeout", "rabbitmq:unavailable"].map(custom) {
+        assert!(is_retried(condition, ""));
+    }
+    assert!(is_retried(AmqpError::ResourceLocked.into(), "") && is_retried(custom("failed"), "Address orders is full"));
+    assert!(!is_retried(AmqpError::DecodeError.into(), "bad body") && !is_retried(custom("app:bad-order"), ""));
+    assert!(!is_retried(definitions::LinkError::MessageSizeExceeded.into(), ""));
 }

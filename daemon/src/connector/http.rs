@@ -9,15 +9,16 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use super::token::Tokens;
 use super::{Outbound, Returned};
 use crate::config::{self, ConnectorAuth};
-use crate::model::{Failure, is_credential};
+use crate::model::{Failure, Spelling, is_credential};
 use crate::net::signature::Signer;
-use crate::net::{Client, Deadline, basic_credentials, secret_header};
+use crate::net::{Client, Deadline, Exchange, basic_credentials, secret_header};
 
 pub struct Transport {
     client: Client,
     timeout: Duration,
     max_body: usize,
     headers: Vec<(HeaderName, HeaderValue)>,
+    spelling: Spelling,
     tokens: Option<Tokens>,
     signer: Option<Signer>,
 }
@@ -42,6 +43,7 @@ impl Transport {
             timeout: config.timeout.0,
             max_body,
             headers: headers.chain(credentials.map(|value| (AUTHORIZATION, value))).collect(),
+            spelling: config.headers.1.clone(),
             tokens,
             signer: config.sign.as_ref().map(Signer::new).transpose()?,
         })
@@ -54,19 +56,25 @@ impl Transport {
 
     pub async fn send(&self, mut call: Outbound<'_>) -> Result<Returned, Failure> {
         let deadline = Deadline::after(self.timeout);
+        let message = &mut call.message;
         for (name, value) in &self.headers {
-            call.headers.insert(name, value.clone());
+            message.headers.insert(name, value.clone());
         }
+        message.spelling.update(&self.spelling);
         if let Some(signer) = &self.signer {
-            signer.sign(&mut call.headers, call.message_id, &call.body, chrono::Utc::now().timestamp());
+            signer.sign(&mut message.headers, call.message_id, &message.body, chrono::Utc::now().timestamp());
         }
         if let Some(tokens) = &self.tokens {
             return Box::pin(self.send_with_token(tokens, &call, deadline)).await;
         }
-        let target = self.client.target(call.path, call.query)?;
-        let request = self.client.request(call.method.clone(), target, call.headers, call.body);
         // Boxed, or each of the ten futures above this one would copy its room as it starts.
-        Box::pin(self.client.send(request, self.max_body, deadline)).await.map(Returned::from)
+        Box::pin(self.client.send(self.exchange(call)?, deadline)).await.map(Returned::from)
+    }
+
+    fn exchange(&self, call: Outbound<'_>) -> Result<Exchange, Failure> {
+        let Outbound { method, path, query, message, connection, reading, .. } = call;
+        let (method, target) = (method.clone(), self.client.target(path, query)?);
+        Ok(Exchange { method, target, message, connection, reading, max_body: self.max_body })
     }
 
     /// A 401 may only mean that the token was revoked, so the call is made once more if there is a newer one.
@@ -77,11 +85,9 @@ impl Transport {
         deadline: Deadline,
     ) -> Result<Returned, Failure> {
         let send = async |token: &HeaderValue| {
-            let mut headers = call.headers.clone();
-            headers.insert(AUTHORIZATION, token.clone());
-            let target = self.client.target(call.path, call.query)?;
-            let request = self.client.request(call.method.clone(), target, headers, call.body.clone());
-            let reply = self.client.send(request, self.max_body, deadline).await?;
+            let mut message = call.message.clone();
+            message.headers.insert(AUTHORIZATION, token.clone());
+            let reply = self.client.send(self.exchange(Outbound { message, ..*call })?, deadline).await?;
             Ok(Returned { reply, token: Some(token.clone()) })
         };
         let token = tokens.get(None, deadline).await?;

@@ -12,27 +12,34 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::http::{HeaderMap, HeaderValue, Method};
+use ::http::{HeaderValue, Method};
 use anyhow::Context;
 pub use breaker::Admission;
 use breaker::Breaker;
-use bytes::Bytes;
 use pace::Pace;
 
 use crate::config;
-use crate::model::{Failure, Name, Reply};
-pub use crate::net::strip_hop_by_hop;
+use crate::model::{Failure, Message, Name, Reply};
+pub use crate::net::{Reading, strip_hop_by_hop};
 
 pub struct Outbound<'a> {
     pub method: &'a Method,
     /// After the connector's own; empty for its exact URL.
     pub path: &'a str,
     pub query: Option<&'a str>,
-    /// End-to-end headers only.
-    pub headers: HeaderMap,
-    pub body: Bytes,
+    /// With end-to-end headers only.
+    pub message: Message,
     /// The same on every attempt of a step.
     pub message_id: &'a str,
+    /// Names the connection of the caller whose request this passes on, if that caller is waiting on it.
+    pub connection: Option<u64>,
+    pub reading: Reading,
+}
+
+impl<'a> Outbound<'a> {
+    pub fn new(method: &'a Method, path: &'a str, query: Option<&'a str>, message: Message) -> Self {
+        Self { method, path, query, message, message_id: "", connection: None, reading: Reading::Cut }
+    }
 }
 
 pub struct Returned {

@@ -23,6 +23,8 @@ pub struct Tokens {
     provider: Client,
     form: String,
     credentials: Option<HeaderValue>,
+    /// A provider may quote it in an error.
+    secret: String,
     latest: Mutex<Option<Fetched>>,
 }
 
@@ -53,6 +55,7 @@ impl Tokens {
             provider: Client::new(&grant.token_url, grant.tls.as_ref().unwrap_or(tls))?,
             form: form.finish(),
             credentials: (grant.credentials_in == SentIn::Header).then(|| client_credentials(id, secret)),
+            secret: secret.to_owned(),
             latest: Mutex::default(),
         })
     }
@@ -70,11 +73,17 @@ impl Tokens {
             // Renewed early, so that it does not run out on the way to the backend.
             Ok((token, life)) => Fetched { token: Ok(token), until: now + life.mul_f32(0.9) },
             Err(cause) => Fetched {
-                token: Err(Failure::NotSent(format!("cannot get a token: {cause}"))),
+                token: Err(Failure::NotSent(format!("cannot get a token: {}", self.without_secret(&cause)))),
                 until: Instant::now() + FAILURE_KEPT,
             },
         };
         latest.insert(fetched).token.clone()
+    }
+
+    fn without_secret(&self, cause: &anyhow::Error) -> String {
+        /// Anything shorter would be found all over by chance.
+        const SHORTEST: usize = 6;
+        if self.secret.len() < SHORTEST { cause.to_string() } else { cause.to_string().replace(&self.secret, "***") }
     }
 
     async fn fetch(&self, deadline: Deadline) -> anyhow::Result<(HeaderValue, Duration)> {

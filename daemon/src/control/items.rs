@@ -13,7 +13,7 @@ use super::Controller;
 use super::find::no_such_item;
 use crate::activity::Runtime;
 use crate::model::{ItemId, time};
-use crate::queue::{self, Action, Audience, Reviser};
+use crate::queue::{self, Action, Audience, Reviser, Unpacked};
 use crate::store::{CauseCount, Scan, Stored};
 
 const MAX_CAUSES: i64 = 1000;
@@ -72,11 +72,13 @@ impl Controller {
         let (queue, runtime) = (&self.engine.queue, self.engine.runtime.load_full());
         let item = queue.store.load(self.one(id).await?).await?.ok_or_else(|| no_such_item(id))?.item;
         let service = runtime.config.plans.get(&item.state.lane.target).and_then(|plan| plan.service.as_ref());
-        let limit = service.and_then(|service| service.max_body).unwrap_or(runtime.config.daemon.max_body).0;
+        let limit = runtime.config.max_body_of(service.map(|service| &**service));
         if body.0.len() > limit {
             return Err(RefusalCode::Invalid.because(format!("the body is over the limit of {limit} bytes")));
         }
-        let action = Action::Edit { old_body: item.body, new_body: body.0.into() };
+        let edited = runtime.mask(&item.state.lane.target).edited(&Unpacked::of(&item)?.request.message, body.0.into());
+        let new_body = edited.map_err(|cause| RefusalCode::Invalid.because(cause))?;
+        let action = Action::Edit { old_body: item.body, new_body };
         if Reviser::new(action, None).turn(queue, &runtime.config, &[item.state.seq]).await?.1 == 0 {
             return Err(RefusalCode::Invalid.because("only a scheduled, broken or cancelled item can be edited"));
         }

@@ -12,10 +12,12 @@ use raincheck_common::trial::{Call, Trial, TrialRequest};
 
 use super::Controller;
 use super::names::require_known;
-use crate::config::{Config, Plan};
+use crate::config::{Config, Matched, Plan};
 use crate::connector::strip_hop_by_hop;
 use crate::expr::Scope;
-use crate::model::{Message, Request, TargetKind, has_dot_segment, header};
+use crate::model::coding::Decoded;
+use crate::model::path::canonical;
+use crate::model::{Message, Request, Spelling, TargetKind, has_dot_segment, header};
 use crate::queue::{Facts, Keys, Sent, Start, Work, reply_view};
 use crate::service::{self, Tried};
 use crate::store::{Placed, Write};
@@ -34,20 +36,26 @@ fn request(config: &Config, method: &str, path: &str, headers: &[(String, String
     {
         return Err(invalid("the path has a dot segment, or a character that must be percent-encoded"));
     }
-    if body.0.len() > config.daemon.max_body.0 {
-        return Err(invalid(format!("the body is over the limit of {} bytes", config.daemon.max_body.0)));
+    if body.0.len() > config.daemon.max_body() {
+        return Err(invalid(format!("the body is over the limit of {} bytes", config.daemon.max_body())));
     }
     let pair = |(name, value): &(String, String)| {
         let pair = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         pair.ok_or_else(|| invalid(format!("the header `{name}` is not valid")))
     };
+    let spelling = Spelling::of(headers.iter().map(|(name, _)| name.as_str()));
     let mut headers = headers.iter().map(pair).collect::<Answer<HeaderMap>>()?;
     strip_hop_by_hop(&mut headers);
     header::remove_own(&mut headers);
-    if Message::decode(&body.0, None).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok()) {
+    if Decoded::new(&body.0, None)
+        .whole()
+        .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok())
+    {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     }
-    Ok(Request { method, message: Message::new(headers, body.0.into()), ..Request::default() }.at(&path))
+    let mut message = Message::new(headers, body.0.into());
+    message.spelling = spelling;
+    Ok(Request { method, message, ..Request::default() }.at(&path))
 }
 
 /// Where the operator has not said, it is a request that the service's endpoint would take.
@@ -68,8 +76,8 @@ fn trial_request(config: &Config, plan: &Plan, asked: TrialRequest) -> Answer<Re
     let fill = |path: String, param| path.replace(&format!("{{{param}}}"), "1").replace(&format!("{{*{param}}}"), "1");
     let path = path.unwrap_or_else(|| route.params().fold(route.path.clone(), fill));
     let request = request(config, method, &path, &headers, body)?;
-    match config.routes.find(&request.method, &request.path) {
-        Ok((found, params)) if **found == *name => Ok(Request { params, ..request }),
+    match config.routes.find(&request.method, &canonical(&request.path)) {
+        Ok(Matched { service, params }) if **service == *name => Ok(Request { params, ..request }),
         _ => Err(invalid(format!("that is not a request for the route {route}"))),
     }
 }

@@ -1,152 +1,150 @@
-//! Between JSON and CEL values.
+//! From a body's data to CEL values, and from those to JSON.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cel::ExecutionError;
-use cel::common::traits::Indexer;
-use cel::common::types::{
-    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt, MAP_TYPE, Type,
-};
-use cel::common::value::{CowVal, Val};
-use serde_json::Value;
+use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelNull, CelString};
+use cel::common::value::Val;
 
+use super::numbers;
 use super::reads::Reads;
-use crate::model::json::{Json, Shape};
+use super::values::{Cel, Element, Picked, content, failure};
+use crate::model::coding::undamaged;
+use crate::model::json::{Json, Kind, Shape};
+use crate::model::{Data, Name, Root, Unreadable, xml};
 
-/// `'r` is the life of the [`Reads`] whose names it borrows.
-pub type Cel<'r> = Box<dyn Val + 'r>;
+type Converted = Result<Cel<'static>, Unreadable>;
 
-/// Only the parts of `json` that are read. A value that has no fields reads as an empty map, so that looking inside a
-/// null is a missing field like any other.
-pub fn pick<'a, 'r>(json: impl Json<'a>, reads: &'r Reads) -> Cel<'r> {
-    if reads.needs_a_value() {
-        return pick_strictly(json, reads);
+/// Only the parts of `data` that are read.
+pub fn pick(data: Data<'_>, reads: &Reads) -> Converted {
+    let source = Source { damage: data.damage, is_xml: matches!(data.root, Root::Xml(_)) };
+    let picked = match data.root {
+        Root::Json(node) => source.pick(node, reads),
+        Root::Xml(tree) | Root::Tree(tree) => source.pick(tree, reads),
+    }?;
+    let root = picked.downcast_ref::<Element>().map(|element| Element { is_root: true, ..element.clone() });
+    Ok(root.map_or(picked, |root| Box::new(root)))
+}
+
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    damage: Option<&'a Unreadable>,
+    is_xml: bool,
+}
+
+impl Source<'_> {
+    fn pick<'a>(self, json: impl Json<'a>, reads: &Reads) -> Converted {
+        if reads.whole {
+            return self.whole(json);
+        } else if reads.fields.is_empty() && reads.elements.is_none() {
+            // All that matters is that it is there.
+            return Ok(Box::new(CelNull));
+        }
+        match (json.kind()?, &reads.elements) {
+            (Kind::List, Some(each)) => match json.shape()? {
+                Shape::List(elements) => list(elements.map(|element| self.pick(element, each))),
+                _ => self.whole(json),
+            },
+            (_, Some(_)) => self.whole(json),
+            (_, None) => picked(reads, |name, reads| json.field(name).map(|value| self.pick(value, reads)).transpose()),
+        }
     }
-    fields(json, reads, pick)
-}
 
-/// As [`pick`], but every value keeps its type.
-fn pick_strictly<'a, 'r>(json: impl Json<'a>, reads: &'r Reads) -> Cel<'r> {
-    match (json.shape(), &reads.elements) {
-        _ if reads.whole => whole(json),
-        (Shape::List(elements), Some(each)) => list(elements.map(|element| pick_strictly(element, each))),
-        (Shape::Object(_), None) => fields(json, reads, pick_strictly),
-        _ => whole(json),
+    fn whole<'a>(self, json: impl Json<'a>) -> Converted {
+        Ok(match json.shape()? {
+            Shape::Null => Box::new(CelNull),
+            Shape::Bool(value) => Box::new(CelBool::from(value)),
+            Shape::Number(digits) => numbers::written(digits),
+            Shape::Text(text) => {
+                undamaged(&text, self.damage)?;
+                Box::new(CelString::from(text.into_owned()))
+            }
+            Shape::List(elements) => list(elements.map(|element| self.whole(element)))?,
+            Shape::Object(fields) => {
+                let fields = fields.map(|field| {
+                    let (name, value) = field?;
+                    undamaged(&name, self.damage)?;
+                    Ok((name.into_owned(), self.whole(value)?))
+                });
+                let fields = fields.collect::<Result<Vec<_>, _>>()?;
+                if self.is_xml { element(fields) } else { map(fields) }
+            }
+        })
     }
 }
 
-fn fields<'a, 'r, J: Json<'a>>(json: J, reads: &'r Reads, pick: fn(J, &'r Reads) -> Cel<'r>) -> Cel<'r> {
-    let fields = reads.fields.iter();
-    let fields = fields.map(|(name, reads)| (name.as_str(), json.field(name).map(|value| pick(value, reads))));
-    Box::new(fields.collect::<Picked<'r>>())
+/// The fields that `reads` names, as `field` finds them.
+pub fn picked(reads: &Reads, field: impl Fn(&str, &Reads) -> Result<Option<Cel<'static>>, Unreadable>) -> Converted {
+    let fields = reads.fields.iter().map(|(name, reads)| Ok((name.clone(), field(name, reads)?)));
+    Ok(Box::new(Picked(fields.collect::<Result<_, _>>()?)))
 }
 
-fn whole<'a, 'r>(json: impl Json<'a>) -> Cel<'r> {
-    match json.shape() {
-        Shape::Null => Box::new(CelNull),
-        Shape::Bool(value) => Box::new(CelBool::from(value)),
-        // Signed where it fits: CEL does not add an unsigned number to a literal.
-        Shape::Number(number) => match (number.as_i64(), number.as_u64()) {
-            (Some(signed), _) => Box::new(CelInt::from(signed)),
-            (None, Some(unsigned)) => Box::new(CelUInt::from(unsigned)),
-            (None, None) => Box::new(CelDouble::from(number.as_f64().unwrap_or(f64::NAN))),
-        },
-        Shape::Text(text) => Box::new(CelString::from(text.to_owned())),
-        Shape::List(elements) => list(elements.map(whole)),
-        Shape::Object(fields) => map(fields.map(|(name, value)| (name, whole(value)))),
-    }
+fn element(fields: Vec<(String, Cel<'static>)>) -> Cel<'static> {
+    let (attributes, mut rest): (Vec<_>, Vec<_>) =
+        fields.into_iter().partition(|(name, _)| name.starts_with(xml::ATTRIBUTE));
+    let attributes = Picked(attributes.into_iter().map(|(name, value)| (Name::from(name), Some(value))).collect());
+    let content = rest.pop_if(|(name, _)| name == xml::TEXT).map_or_else(|| map(rest), |(_, text)| text);
+    Box::new(Element { content: content.into(), attributes, is_root: false })
 }
 
-fn list<'r>(elements: impl Iterator<Item = Cel<'r>>) -> Cel<'r> {
-    Box::new(CelList::from(elements.collect::<Vec<_>>()))
+fn list(elements: impl Iterator<Item = Converted>) -> Converted {
+    Ok(Box::new(CelList::from(elements.collect::<Result<Vec<_>, _>>()?)))
 }
 
-pub fn map<'a, 'r>(fields: impl IntoIterator<Item = (&'a str, Cel<'r>)>) -> Cel<'r> {
-    let fields = fields.into_iter().map(|(name, value)| (CelMapKey::from(name.to_owned()), value));
+pub fn map(fields: Vec<(String, Cel<'static>)>) -> Cel<'static> {
+    let fields = fields.into_iter().map(|(name, value)| (CelMapKey::from(name), value));
     Box::new(CelMap::from(fields.collect::<HashMap<_, _>>()))
 }
 
-/// The few fields that are read of a map, when that is all that is done with it. CEL's own map hashes every name, and
-/// is copied whole for each turn of a loop.
-#[derive(Clone, Debug)]
-pub struct Picked<'r>(Arc<[(&'r str, Option<Cel<'r>>)]>);
-
-impl<'r> FromIterator<(&'r str, Option<Cel<'r>>)> for Picked<'r> {
-    fn from_iter<I: IntoIterator<Item = (&'r str, Option<Cel<'r>>)>>(fields: I) -> Self {
-        Self(fields.into_iter().collect())
-    }
-}
-
-impl<'r> Picked<'r> {
-    fn find(&self, key: &dyn Val) -> Result<&(dyn Val + 'r), ExecutionError> {
-        let wanted = key.downcast_ref::<CelString<'_>>().map_or("", CelString::inner);
-        let found = self.0.iter().find(|(name, _)| *name == wanted).and_then(|(_, value)| value.as_deref());
-        found.ok_or_else(|| ExecutionError::no_such_key(wanted))
-    }
-}
-
-impl Val for Picked<'_> {
-    fn get_type(&self) -> &Type {
-        Self::cel_type()
-    }
-
-    fn cel_type() -> &'static Type {
-        &MAP_TYPE
-    }
-
-    fn as_indexer<'b, 'v>(&'b self) -> Option<&'b (dyn Indexer + 'v)>
-    where
-        Self: 'v,
-    {
-        Some(self)
-    }
-
-    fn clone_as_boxed<'v>(&self) -> Cel<'v>
-    where
-        Self: 'v,
-    {
-        Box::new(self.clone())
-    }
-}
-
-impl Indexer for Picked<'_> {
-    fn get<'b, 'v>(&'b self, key: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
-    where
-        Self: 'v,
-    {
-        Ok(CowVal::Borrowed(self.find(key)?))
-    }
-
-    fn steal<'v>(self: Box<Self>, key: &dyn Val) -> Result<Cel<'v>, ExecutionError>
-    where
-        Self: 'v,
-    {
-        Ok(self.find(key)?.clone_as_boxed())
-    }
-}
-
 /// CEL's maps keep no order, so keys are sorted: every attempt of a step then sends the same bytes.
-pub fn to_json(value: &cel::Value) -> Result<Value, String> {
+pub fn write_json(value: &dyn Val, out: &mut Vec<u8>) -> Result<(), ExecutionError> {
+    let value = content(value);
+    if let Some(text) = value.downcast_ref::<CelString<'_>>() {
+        _ = serde_json::to_writer(out, text.inner());
+    } else if let Some(digits) = numbers::digits(value) {
+        out.extend(digits.as_bytes());
+    } else if let Some(list) = value.downcast_ref::<CelList<'_>>() {
+        write_each(out, *b"[]", list.inner(), |element, out| write_json(element.as_ref(), out))?;
+    } else if let Some(map) = value.downcast_ref::<CelMap<'_>>() {
+        let name = |key: &CelMapKey<'_>| cel::objects::Key::from(key.clone()).to_string();
+        let mut fields: Vec<_> = map.inner().iter().map(|(key, value)| (name(key), value)).collect();
+        fields.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        write_each(out, *b"{}", &fields, |(name, value), out| {
+            _ = serde_json::to_writer(&mut *out, name);
+            out.push(b':');
+            write_json(value.as_ref(), out)
+        })?;
+    } else {
+        _ = serde_json::to_writer(out, &rarer(&value.try_into()?)?);
+    }
+    Ok(())
+}
+
+fn write_each<T>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    parts: &[T],
+    write: impl Fn(&T, &mut Vec<u8>) -> Result<(), ExecutionError>,
+) -> Result<(), ExecutionError> {
+    out.push(open);
+    for (at, part) in parts.iter().enumerate() {
+        out.extend((at > 0).then_some(b','));
+        write(part, out)?;
+    }
+    out.push(close);
+    Ok(())
+}
+
+fn rarer(value: &cel::Value) -> Result<serde_json::Value, ExecutionError> {
     use cel::Value as Cel;
     Ok(match value {
-        Cel::Null => Value::Null,
+        Cel::Null => serde_json::Value::Null,
         Cel::Bool(value) => (*value).into(),
-        Cel::Int(number) => (*number).into(),
-        Cel::UInt(number) => (*number).into(),
-        Cel::Float(number) if number.is_finite() => (*number).into(),
-        Cel::String(text) => text.as_str().into(),
+        Cel::String(type_name) => type_name.as_str().into(),
         Cel::Bytes(bytes) => BASE64_STANDARD.encode(bytes.as_slice()).into(),
         Cel::Timestamp(time) => time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true).into(),
         Cel::Duration(span) => format!("{}s", span.as_seconds_f64()).into(),
-        Cel::List(values) => values.iter().map(to_json).collect::<Result<_, _>>()?,
-        Cel::Map(map) => {
-            let fields = map.map.iter().map(|(name, value)| Ok((name.to_string(), to_json(value)?)));
-            let mut fields = fields.collect::<Result<serde_json::Map<_, _>, String>>()?;
-            fields.sort_keys();
-            Value::Object(fields)
-        }
-        other => return Err(format!("it gives a {} that JSON cannot hold", other.type_of())),
+        other => return Err(failure(format!("it gives a {} that JSON cannot hold", other.type_of()))),
     })
 }

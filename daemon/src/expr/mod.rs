@@ -2,17 +2,22 @@
 
 mod convert;
 mod expression;
+mod fields;
+mod functions;
+mod numbers;
 mod reads;
+mod rewrite;
 mod scope;
 mod template;
 mod types;
+mod values;
 
 #[cfg(test)]
 mod tests;
 
-pub use expression::{Expr, ExprError};
+pub use expression::{Decision, Expr, ExprError};
 pub use scope::{Scope, reply_document, request_document};
-pub use template::{Escape, Template};
+pub use template::{CatchAll, Escape, Template};
 
 /// `"; did you mean `x`?"` for the candidate nearest to `name`, or nothing if there are none.
 pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {

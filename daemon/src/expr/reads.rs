@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 
+use crate::model::Name;
+
 /// A tree of the paths read.
 #[derive(Debug, Default)]
 pub struct Reads {
     /// It is used as it is, with all that is under it.
     pub whole: bool,
-    pub fields: BTreeMap<String, Reads>,
+    pub fields: BTreeMap<Name, Reads>,
     /// It is looped over, counted or indexed by a number; and if it is a list, this is what is read of its elements.
     pub elements: Option<Box<Reads>>,
 }
@@ -20,6 +22,11 @@ impl Reads {
     /// Whether more is done with it than to look up its fields by name.
     pub fn needs_a_value(&self) -> bool {
         self.whole || self.elements.is_some()
+    }
+
+    /// Whether it, or anything under it, is looped over, counted or indexed by a number.
+    pub fn has_elements(&self) -> bool {
+        self.elements.is_some() || self.fields.values().any(Self::has_elements)
     }
 
     pub fn any_name(&self, is_wanted: &impl Fn(&str) -> bool) -> bool {
@@ -61,7 +68,8 @@ impl<'a> Usage<'a> {
 
     fn visit(&mut self, expr: &'a IdedExpr) {
         if let Some(path) = self.path_of(expr) {
-            self.reads.at(&path).whole = true;
+            // `has` asks only whether it is there.
+            self.reads.at(&path).whole |= !matches!(&expr.expr, Expr::Select(select) if select.test);
             return;
         }
         match &expr.expr {

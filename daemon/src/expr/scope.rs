@@ -4,11 +4,13 @@ use cel::common::types::CelString;
 use http::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use super::convert::{Cel, Picked, map, pick};
+use super::convert::{map, pick, picked};
 use super::reads::Reads;
-use crate::model::json::Json;
+use super::values::Cel;
+use crate::model::coding::Decoded;
+use crate::model::form::Form;
 use crate::model::soap::Fault;
-use crate::model::{Clipboard, Data, ItemId, Message, Reply, Request, Unreadable};
+use crate::model::{Clipboard, Data, ItemId, Message, Reply, Request, Root, Unreadable, xml};
 
 const REQUEST: &[&str] = &["method", "path", "params", "query", "headers", "operation", "text", "data", "caller"];
 const RESULT: &[&str] = &["status", "headers", "text", "data", "fault"];
@@ -31,30 +33,32 @@ pub struct Scope<'a> {
     pub attempt: u32,
     /// What went wrong, for a response row.
     pub error: Option<&'a str>,
+    /// A condition passes nothing on, so it may look in the `text` of a result that is only partly text.
+    pub is_for_condition: bool,
 }
 
 /// The value of a name such as `request.query`.
 enum Field<'a> {
     Made(Value),
+    Form(Form),
     Held(Data<'a>),
 }
 
 type Found<'a> = Result<Option<Field<'a>>, Unreadable>;
 
 impl Field<'_> {
-    fn pick<'r>(&self, reads: &'r Reads) -> Cel<'r> {
-        match *self {
-            Self::Made(ref value) => pick(value, reads),
-            Self::Held(Data::Tree(value)) => pick(value, reads),
-            Self::Held(Data::Flat(node)) => pick(node, reads),
+    fn data(&self) -> Data<'_> {
+        match self {
+            Self::Made(value) => Data { root: Root::Tree(value), damage: None },
+            Self::Form(form) => Data { root: Root::Tree(&form.fields), damage: form.damage.as_ref() },
+            Self::Held(data) => *data,
         }
     }
 
-    fn into_value(self) -> Value {
+    fn into_value(self) -> Option<Value> {
         match self {
-            Self::Made(value) => value,
-            Self::Held(Data::Tree(value)) => value.clone(),
-            Self::Held(Data::Flat(node)) => node.to_value(),
+            Self::Made(value) | Self::Form(Form { fields: value, .. }) => Some(value),
+            Self::Held(data) => data.to_value().ok(),
         }
     }
 }
@@ -62,22 +66,39 @@ impl Field<'_> {
 impl<'a> Scope<'a> {
     /// Before anything has run.
     pub fn new(request: &'a Request, id: ItemId) -> Self {
-        Self { request, result: None, clipboard: None, id, attempt: 0, error: None }
+        Self { request, result: None, clipboard: None, id, attempt: 0, error: None, is_for_condition: false }
+    }
+
+    /// Whether a path leads into what the activity does not have: a result, a fault or a value on the clipboard. That
+    /// is a plain fact, where a missing field of a body may mean that the body is not what was expected.
+    pub(super) fn is_known_to_be_absent(&self, path: &str) -> bool {
+        let mut names = path.split(['.', '[']);
+        match (names.next(), names.next()) {
+            (Some("result"), _) if self.result.is_none() => true,
+            (Some(root @ "clipboard"), Some(name)) | (Some(root @ "result"), Some(name @ "fault")) => {
+                matches!(self.field(root, name), Ok(None))
+            }
+            _ => false,
+        }
     }
 
     /// As much of `root` as is read.
-    pub(super) fn bind<'r>(&self, root: &str, reads: &'r Reads) -> Result<Cel<'r>, Unreadable> {
+    pub(super) fn bind(&self, root: &str, reads: &Reads) -> Result<Cel<'static>, Unreadable> {
         if root == "error" {
             return Ok(Box::new(CelString::from(self.error.unwrap_or_default().to_owned())));
         }
-        let picked = |name: &str, reads| Ok(self.field(root, name)?.map(|field| field.pick(reads)));
+        let field = |name: &str, reads: &Reads| match self.field(root, name)? {
+            Some(Field::Held(Data { root: Root::Tree(saved), .. })) if root == "clipboard" => {
+                pick_saved(saved, reads).map(Some)
+            }
+            field => field.map(|field| pick(field.data(), reads)).transpose(),
+        };
         if !reads.needs_a_value() {
-            let fields = reads.fields.iter().map(|(name, reads)| Ok((name.as_str(), picked(name, reads)?)));
-            return Ok(Box::new(fields.collect::<Result<Picked<'r>, _>>()?));
+            return picked(reads, field);
         }
         let mut fields = Vec::new();
         for name in self.names_in(root) {
-            fields.extend(picked(name, Reads::WHOLE)?.map(|value| (name, value)));
+            fields.extend(field(name, Reads::WHOLE)?.map(|value| (name.to_owned(), value)));
         }
         Ok(map(fields))
     }
@@ -90,14 +111,36 @@ impl<'a> Scope<'a> {
     }
 
     fn field(&self, root: &str, name: &str) -> Found<'a> {
-        match (root, name) {
-            ("request", _) => request_field(self.request, name),
-            ("result", _) => self.result.map_or(Ok(None), |reply| reply_field(reply, name)),
-            ("item", "id") => Ok(Some(Field::Made(self.id.to_string().into()))),
-            ("item", _) => Ok(Some(Field::Made(self.attempt.into()))),
-            _ => Ok(self.clipboard.and_then(|values| values.get(name)).map(Data::Tree).map(Field::Held)),
+        match (root, name, self.result) {
+            ("request", ..) => request_field(self.request, name),
+            ("result", "text", Some(reply)) if self.is_for_condition && !reply.cut => {
+                Ok(Some(Field::Made(reply.text()?.text.into())))
+            }
+            ("result", _, result) => result.map_or(Ok(None), |reply| reply_field(reply, name)),
+            ("item", "id", _) => Ok(Some(Field::Made(self.id.to_string().into()))),
+            ("item", ..) => Ok(Some(Field::Made(self.attempt.into()))),
+            _ => {
+                let value = self.clipboard.and_then(|values| values.get(name));
+                Ok(value.map(|value| Field::Held(Data { root: Root::Tree(value), damage: None })))
+            }
         }
     }
+}
+
+/// The clipboard is JSON, so the `data` of a saved XML result has lost its attributes, and its elements look like any
+/// maps. Where that matters, `data` is read again from the result's `text`.
+fn pick_saved(saved: &Value, reads: &Reads) -> Result<Cel<'static>, Unreadable> {
+    let tree = |value, reads: &Reads| pick(Data { root: Root::Tree(value), damage: None }, reads);
+    let needs_xml = |data: &&Reads| data.has_elements() || data.any_name(&|name| name.starts_with(xml::ATTRIBUTE));
+    let text = reads.fields.get("data").filter(needs_xml).and(saved["text"].as_str());
+    let Some(text) = text.filter(|text| text.trim_start().starts_with('<') && !reads.needs_a_value()) else {
+        return tree(saved, reads);
+    };
+    let message = Message::typed("text/xml; charset=utf-8", text.to_owned());
+    picked(reads, |name, reads| match message.data_as_parsed() {
+        Ok(Some(data)) if name == "data" => pick(data, reads).map(Some),
+        _ => saved.get(name).map(|value| tree(value, reads)).transpose(),
+    })
 }
 
 fn request_field<'a>(request: &'a Request, name: &str) -> Found<'a> {
@@ -105,31 +148,35 @@ fn request_field<'a>(request: &'a Request, name: &str) -> Found<'a> {
         "method" => Some(request.method.as_str().into()),
         "path" => Some(request.path.as_str().into()),
         "params" => Some(json!(request.params)),
-        "query" => Some(Message::form(request.query.as_deref().unwrap_or_default()).into()),
+        "query" => {
+            return Ok(Some(Field::Form(Form::urlencoded(
+                request.query.as_deref().unwrap_or_default().as_bytes(),
+                None,
+            ))));
+        }
         "operation" => request.operation.as_deref().map(Value::from),
         "caller" => request.caller.as_ref().map(|caller| json!(caller)),
-        _ => return message_field(&request.message, name),
+        "headers" => Some(headers(&request.message.headers)),
+        "text" => Some(request.message.text()?.into()),
+        _ => return Ok(request.message.data_as_parsed()?.map(Field::Held)),
     };
     Ok(value.map(Field::Made))
 }
 
 fn reply_field<'a>(reply: &'a Reply, name: &str) -> Found<'a> {
-    match name {
-        "status" => Ok(Some(Field::Made(reply.status.as_u16().into()))),
-        "fault" => Ok(Fault::find(&reply.message).map(|fault| Field::Made(json!(fault)))),
-        _ if reply.status.is_success() => message_field(&reply.message, name),
-        // An error page is often not what it claims to be, and its status already says what happened.
-        _ => Ok(message_field(&reply.message, name).unwrap_or_default()),
-    }
-}
-
-fn message_field<'a>(message: &'a Message, name: &str) -> Found<'a> {
-    Ok(match name {
-        "headers" => Some(Field::Made(headers(&message.headers))),
-        "text" => Some(Field::Made(message.text()?.into())),
-        "data" => message.data_as_parsed()?.map(Field::Held),
-        _ => None,
-    })
+    let value = match name {
+        "status" => Some(reply.status.as_u16().into()),
+        "fault" => Fault::find(&reply.message).map(|fault| json!(fault)),
+        "headers" => Some(headers(&reply.message.headers)),
+        "text" => match reply.text().and_then(Decoded::whole) {
+            Ok(text) => Some(text.into()),
+            Err(cause) if reply.cut && reply.status.is_success() => return Err(cause),
+            // A file has no text.
+            Err(_) => None,
+        },
+        _ => return Ok(reply.data()?.map(Field::Held)),
+    };
+    Ok(value.map(Field::Made))
 }
 
 fn headers(headers: &HeaderMap) -> Value {
@@ -152,6 +199,6 @@ pub fn reply_document(reply: &Reply) -> Value {
 }
 
 fn document<'a>(names: &[&str], field: impl Fn(&str) -> Found<'a>) -> Value {
-    let fields = names.iter().filter_map(|name| Some(((*name).to_owned(), field(name).ok()??.into_value())));
+    let fields = names.iter().filter_map(|name| Some(((*name).to_owned(), field(name).ok()??.into_value()?)));
     Value::Object(fields.collect::<Map<_, _>>())
 }

@@ -1,11 +1,11 @@
 //! Text with `{{ expression }}` holes, each escaped for where it lands.
 
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Expr, ExprError, Scope};
-use crate::model::{has_dot_segment, xml};
+use crate::model::{Request, has_dot_segment, xml};
 
 const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const NEVER_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
@@ -33,6 +33,26 @@ impl Escape {
             Self::Xml => "application/xml; charset=utf-8",
             _ => "text/plain; charset=utf-8",
         }
+    }
+}
+
+/// A route's catch-all parameter. In a path it stands for several segments, where any other value is one.
+pub struct CatchAll<'a> {
+    name: &'a str,
+    segments: String,
+}
+
+impl<'a> CatchAll<'a> {
+    /// `position` is the number of slashes before it in its route.
+    pub fn of(request: &Request, name: &'a str, position: usize) -> Option<Self> {
+        let value = request.params.get(name)?;
+        // As the caller spelled it, if that is known, so that an escaped slash stays escaped.
+        let sent = request.path.splitn(position + 1, '/').nth(position);
+        let segments = match sent.filter(|sent| percent_decode_str(sent).decode_utf8_lossy() == **value) {
+            Some(sent) => sent.to_owned(),
+            None => utf8_percent_encode(value, const { &ALL_BUT_UNRESERVED.remove(b'/') }).to_string(),
+        };
+        Some(Self { name, segments })
     }
 }
 
@@ -123,6 +143,20 @@ impl Template {
     }
 
     pub fn render(&self, setting: &'static str, escape: Escape, scope: &Scope<'_>) -> Result<String, ExprError> {
+        self.fill(setting, escape, scope, None)
+    }
+
+    pub fn render_path(&self, scope: &Scope<'_>, catch_all: Option<&CatchAll<'_>>) -> Result<String, ExprError> {
+        self.fill("path", Escape::Path, scope, catch_all)
+    }
+
+    fn fill(
+        &self,
+        setting: &'static str,
+        escape: Escape,
+        scope: &Scope<'_>,
+        catch_all: Option<&CatchAll<'_>>,
+    ) -> Result<String, ExprError> {
         let mut text = String::with_capacity(self.source.len());
         let literal = |text: &mut String, part: &str| match escape {
             Escape::Path => text.extend(utf8_percent_encode(part, NEVER_IN_A_URL)),
@@ -130,7 +164,10 @@ impl Template {
         };
         for hole in &self.holes {
             literal(&mut text, &hole.before);
-            hole.fill(&mut text, setting, escape, scope)?;
+            match catch_all.filter(|catch_all| !text.contains('?') && hole.expr.is_parameter(catch_all.name)) {
+                Some(catch_all) => text.push_str(&catch_all.segments),
+                None => hole.fill(&mut text, setting, escape, scope)?,
+            }
         }
         literal(&mut text, &self.tail);
         if escape == Escape::Path && has_dot_segment(text.split('?').next().unwrap_or_default()) {
@@ -149,7 +186,7 @@ impl Hole {
         scope: &Scope<'_>,
     ) -> Result<(), ExprError> {
         if escape == Escape::Json && !self.in_json_string {
-            out.push_str(&self.expr.value(setting, scope)?.to_string());
+            out.push_str(&self.expr.json(setting, scope)?);
             return Ok(());
         }
         let text = self.expr.text(setting, scope)?;
@@ -184,7 +221,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Message, Minter, Request, soap};
+    use crate::model::{Message, Minter};
 
     fn render(source: &str, escape: Escape, value: &str) -> Result<String, ExprError> {
         let request = Request { message: Message::json(&json!({ "v": value })), ..Request::default() };
@@ -214,7 +251,7 @@ mod tests {
             let json = render(r#"{"a\"": "<{{ V }}>", "b": {{ V }}}"#, Escape::Json, &value).unwrap();
             assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), json!({"a\"": format!("<{value}>"), "b": value}));
             let xml = render("<r><a>{{ V }}</a><b><![CDATA[{{ V }}]]></b></r>", Escape::Xml, &value).unwrap();
-            assert_eq!(soap::data(&xml).unwrap(), json!({"a": value, "b": value}));
+            assert_eq!(Message::typed("text/xml", xml).data(), Ok(Some(&json!({"a": value, "b": value}))));
             assert!(http::HeaderValue::from_bytes(render("{{ V }}", Escape::Header, &value).unwrap().as_bytes()).is_ok());
         }
     }

@@ -86,17 +86,20 @@ fn outcome(source: &str, message: &Message) -> (Result<Value, String>, Result<bo
     let expr = Expr::try_from(source.to_owned()).unwrap();
     let request = Request { message: message.clone(), ..Request::default() };
     let scope = Scope::new(&request, Minter::new(0, 0).mint(0));
-    (expr.value("set", &scope).map_err(|error| error.cause), expr.holds("when", &scope).map_err(|error| error.cause))
+    // A missing field is named by its path, which depends on how the expression is written.
+    let cause =
+        |error: super::ExprError| if error.cause.starts_with("there is no ") { "missing".into() } else { error.cause };
+    (expr.value("set", &scope).map_err(cause), expr.holds("when", &scope).map_err(cause))
 }
 
+/// All of a body is read exactly if a strict parser reads it. A flaw is met only by a reader of the part that has it.
 fn assert_parsed_plainly(text: &str) {
     let message = Message::typed("application/json", text.to_owned());
-    let plain = serde_json::from_str::<Value>(text).map_err(|cause| format!("the body is not valid JSON: {cause}"));
+    let plain = serde_json::from_str::<Value>(text).ok().filter(|_| !text.trim().is_empty());
     // As text, so that the order of names counts.
-    let tree = message.data().map(|data| json!(data).to_string()).map_err(|cause| cause.to_string());
-    assert_eq!(tree, plain.clone().map(|data| data.to_string()), "{text}");
-    assert_eq!(outcome("request.data", &message).0, plain, "{text}");
-    assert_eq!(outcome("has(request.data.unread)", &message).1, plain.map(|_| false), "{text}");
+    assert_eq!(message.data().ok().flatten().map(Value::to_string), plain.as_ref().map(Value::to_string), "{text}");
+    assert_eq!(outcome("request.data", &message).0.ok(), plain, "{text}");
+    assert!(plain.is_none() || outcome("has(request.data.unread)", &message).1 == Ok(false), "{text}");
 }
 
 proptest! {
@@ -115,8 +118,8 @@ proptest! {
         let mut tree = Message::default();
         tree.set_data(serde_json::from_str(&text).unwrap());
         for source in EXPRESSIONS {
-            // What is passed to a function is converted whole.
-            let plain = outcome(&source.replace('$', "dyn(request.data.l)"), &tree);
+            // Whatever else an expression reads whole is converted whole.
+            let plain = outcome(&format!("cel.bind(all, request.data, {})", source.replace('$', "request.data.l")), &tree);
             for message in [&flat, &tree] {
                 prop_assert_eq!(&outcome(&source.replace('$', "request.data.l"), message), &plain, "{}", source);
             }
@@ -125,18 +128,26 @@ proptest! {
 }
 
 #[test]
-fn depth_is_limited_where_nothing_reads() {
-    for depth in 125..130 {
-        assert_parsed_plainly(&format!(r#"{{"a": {}{}}}"#, "[".repeat(depth), "]".repeat(depth)));
+fn a_flaw_stops_only_a_reader_of_the_value_that_has_it() {
+    let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+    let flaws: [&[u8]; 8] =
+        [br#""\ud83d""#, b"\"a\nb\"", b"\"\xe9\"", b"NaN", b"007", b"[1,]", b"{a: 1}", deep.as_bytes()];
+    for flaw in flaws {
+        let message = Message::typed("application/json", [br#"{"note": "#, flaw, br#", "loan": 7}"#].concat());
+        assert_eq!(outcome("request.data.loan == 7 && has(request.data.note)", &message).1, Ok(true));
+        for reader in ["request.data.note", "request.data"] {
+            assert!(outcome(reader, &message).0.unwrap_err().starts_with("the body "), "{message:?}");
+        }
     }
 }
 
 /// To `serde_json`'s own tree this name means that the string is more JSON, which no limit would have counted.
 #[test]
 fn no_name_is_special() {
-    let data = json!({"$serde_json::private::RawValue": "[1]"});
+    let data = json!({"$serde_json::private::RawValue": "[1]", "a": {"$serde_json::private::Number": "1"}});
     assert_eq!(Message::json(&data).data(), Ok(Some(&data)));
-    let clipboard = json!({"kept": data, "others": [null, true, -1, 1.5, u64::MAX]}).as_object().unwrap().clone();
+    let long: Value = "89445001021983048261.10".parse().unwrap();
+    let clipboard = json!({"kept": data, "others": [null, true, -1, 1.5, u64::MAX, long]}).as_object().unwrap().clone();
     let stored = rmp_serde::to_vec(&Checkpoint { clipboard: clipboard.clone(), ..Checkpoint::default() }).unwrap();
     assert_eq!(rmp_serde::from_slice::<Checkpoint>(&stored).unwrap().clipboard, clipboard);
 }

@@ -1,16 +1,21 @@
-//! Reading a request's body, within its limits.
+//! Reading a request's body: whole and within its limits, or as a stream.
 
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Body;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::limits::{Overload, REQUESTS, SMALL};
-use crate::model::parsed_bytes;
+use crate::model::{Frames, Stream, parsed_bytes};
+use crate::net::{SHORT_BODY, SHORT_PAUSE};
 use crate::service::Problem;
 
 /// How far a sender may fall behind [`SLOWEST`]. Being ahead earns no more than this.
@@ -19,6 +24,8 @@ const SLACK: Duration = Duration::from_secs(30);
 const SLOWEST: u32 = 4096;
 /// A burst is waited out; for longer than this, the caller had better go elsewhere.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
+/// How long a body that nobody wants any more is read and dropped.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub fn too_large(limit: usize) -> Problem {
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"))
@@ -44,6 +51,55 @@ where
         Box::pin(timeout(WAIT_FOR_ROOM, room_to_parse())).await.map_err(|_| no_room())?;
     }
     Ok(buffer.finish())
+}
+
+pub fn is_short(body: &Incoming) -> bool {
+    body.size_hint().exact().is_some_and(|size| size <= SHORT_BODY as u64)
+}
+
+/// The start of a body, and the rest as a stream. A short one of unknown length is all start, so that a backend which
+/// takes no chunks gets its length.
+pub async fn stream(body: Incoming) -> Result<(Bytes, Option<Stream>), Problem> {
+    let is_measured = body.size_hint().exact().is_some();
+    let (mut sender, mut start) = (Sender { body, limit: usize::MAX, received: 0, slack: SLACK }, Vec::new());
+    while !is_measured && start.len() <= SHORT_BODY {
+        let Ok(data) = timeout(if start.is_empty() { Duration::MAX } else { SHORT_PAUSE }, sender.next()).await else {
+            break;
+        };
+        let Some(data) = data? else { return Ok((start.into(), None)) };
+        start.extend(data);
+    }
+    Ok((start.into(), Some(Stream::new(Frames::new(Rest(Some(sender.body)))))))
+}
+
+/// If it is dropped before its end, as when a backend refuses it early, the caller may go on sending for a while.
+/// Closing on a caller who is still sending would reset the connection before they had read why.
+struct Rest(Option<Incoming>);
+
+impl Body for Rest {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.0 else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(context));
+        self.0.take_if(|_| !matches!(frame, Some(Ok(_))));
+        Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        if let Some((mut body, thread)) =
+            self.0.take().filter(|body| !body.is_end_stream()).zip(Handle::try_current().ok())
+        {
+            thread.spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+    }
 }
 
 /// Parsing cannot wait, and is many times the size of what it reads. So what may yet be parsed waits here.
@@ -97,7 +153,7 @@ async fn a_trickle_is_cut_off_and_a_slow_link_is_not() {
     let send = async |bytes_a_second: usize| {
         let frames = futures::stream::iter(0..100).then(|_| async move {
             sleep(Duration::from_secs(1)).await;
-            Ok::<_, String>(hyper::body::Frame::data(Bytes::from(vec![0; bytes_a_second])))
+            Ok::<_, String>(Frame::data(Bytes::from(vec![0; bytes_a_second])))
         });
         let body = http_body_util::StreamBody::new(Box::pin(frames));
         read(body, &HeaderMap::new(), usize::MAX).await.map(|body| body.len()).map_err(|problem| problem.status)

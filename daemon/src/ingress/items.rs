@@ -1,23 +1,28 @@
 //! `/_items`: an item's status, its result, and cancelling it.
 
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, RETRY_AFTER};
-use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode};
+use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use tokio::time::Instant;
 
 use super::prefer;
 use super::rest::{identify, problem_reply, reply_of};
-use super::router::not_allowed;
+use super::router::{Arrival, not_allowed};
 use super::soap::Responder;
 use crate::activity::{Engine, Found, Runtime};
-use crate::auth::Peer;
-use crate::model::{Message, Reply};
+use crate::model::{Message, Name, Reply};
 use crate::queue::{Action, Audience, Reviser};
 use crate::service::{Answer, Answered, Problem, stored_answer};
 use crate::store::Phase;
 
-pub async fn serve(engine: &Engine, runtime: &Runtime, peer: &Peer, head: Parts) -> Reply {
-    let mut reply = answer(engine, runtime, peer, head).await.unwrap_or_else(problem_reply);
+/// `rest` is what follows `/_items/`. Sets `package` to the item's, if there is such an item.
+pub async fn serve(
+    engine: &Engine,
+    runtime: &Runtime,
+    rest: &str,
+    arrival: Arrival<'_>,
+    package: &mut Option<Name>,
+) -> Reply {
+    let mut reply = answer(engine, runtime, rest, arrival, package).await.unwrap_or_else(problem_reply);
     reply.message.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     reply.message.headers.remove(CONTENT_LENGTH);
     reply
@@ -27,8 +32,13 @@ pub fn no_such_item() -> Problem {
     Problem::new(StatusCode::NOT_FOUND, "there is no such item")
 }
 
-async fn answer(engine: &Engine, runtime: &Runtime, peer: &Peer, mut head: Parts) -> Result<Reply, Problem> {
-    let rest = head.uri.path().trim_start_matches("/_items/");
+async fn answer(
+    engine: &Engine,
+    runtime: &Runtime,
+    rest: &str,
+    Arrival { peer, mut head, .. }: Arrival<'_>,
+    name: &mut Option<Name>,
+) -> Result<Reply, Problem> {
     let (id, wants_result) = rest.strip_suffix("/result").map_or((rest, false), |id| (id, true));
     match head.method {
         Method::GET | Method::HEAD => {}
@@ -36,7 +46,7 @@ async fn answer(engine: &Engine, runtime: &Runtime, peer: &Peer, mut head: Parts
         _ => return Ok(not_allowed(&[Method::GET, Method::DELETE][..if wants_result { 1 } else { 2 }])),
     }
     let mut found = engine.find(id, false).await?.ok_or_else(no_such_item)?;
-    let name = found.content.facts.package.clone();
+    name.clone_from(&found.content.facts.package);
     let owner = match name.as_ref().and_then(|name| runtime.packages.get(name)) {
         Some(package) => identify(runtime, package, peer, &mut head.headers, Some(&[])).await?.owner,
         None => None,
@@ -56,10 +66,24 @@ async fn answer(engine: &Engine, runtime: &Runtime, peer: &Peer, mut head: Parts
     }
     let responder = Responder::for_item(&runtime.config, &found);
     let answered = answer_of(engine, runtime, found).await?;
-    Ok(match responder.filter(|_| matches!(answered.answer, Answer::Result { .. })) {
+    let mut reply = match responder.filter(|_| matches!(answered.answer, Answer::Result { .. })) {
         Some(responder) => responder.reply(answered),
         None => reply_of(answered, false),
-    })
+    };
+    decompress_unless_accepted(&mut reply.message, &head.headers);
+    Ok(reply)
+}
+
+/// A result is compressed as the request's sender asked, and whoever fetches it may be another program.
+fn decompress_unless_accepted(result: &mut Message, asked: &HeaderMap) {
+    let accepted = asked.get(ACCEPT_ENCODING).and_then(|list| list.to_str().ok()).unwrap_or_default();
+    if result.is_compressed()
+        && !accepted.split(',').any(|coding| coding.trim().eq_ignore_ascii_case(result.codings()))
+        && let Ok(body) = result.decoded_bytes()
+    {
+        result.body = body;
+        result.headers.remove(CONTENT_ENCODING);
+    }
 }
 
 /// What a caller who had waited for the item would have been told.

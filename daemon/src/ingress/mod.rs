@@ -2,7 +2,9 @@
 
 mod amqp;
 mod body;
+mod cors;
 mod describe;
+mod forwarding;
 mod items;
 mod prefer;
 mod rest;

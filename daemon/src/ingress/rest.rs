@@ -4,40 +4,54 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, Entry, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
-use http::request::Parts;
-use http::{HeaderMap, HeaderValue, StatusCode};
-use http_body_util::Full;
+use http::header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER, SET_COOKIE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use hyper::body::Incoming;
 use raincheck_common::item::Status;
 
+use super::router::Arrival;
 use super::{body, prefer};
 use crate::activity::{Engine, Runtime};
 use crate::auth::{Identity, Peer};
 use crate::config::Plan;
-use crate::connector::strip_hop_by_hop;
 use crate::model::{ItemId, Message, Reply, Request, header};
+use crate::net::{Body, case};
 use crate::package::Package;
 use crate::service::{self, Answer, Answered, Problem, Submission};
 
-pub type Response = http::Response<Full<Bytes>>;
+pub type Response = http::Response<Body>;
+
+/// What is done with a request's body before it is submitted.
+#[derive(Clone, Copy)]
+pub struct Intake {
+    pub limit: usize,
+    pub may_stream: bool,
+}
 
 pub async fn serve(
     engine: &Engine,
     runtime: &Runtime,
     plan: &Plan,
-    peer: &Peer,
-    head: Parts,
+    arrival: Arrival<'_>,
     params: BTreeMap<String, String>,
-    body: Incoming,
 ) -> Reply {
-    let mut request = Request { params, ..request_of(head, peer) };
-    let service = plan.service.as_deref();
-    let limit = runtime.config.max_body_of(service);
+    let (peer, service) = (arrival.peer, plan.service.as_deref());
+    let (mut request, body) = request_of(arrival);
+    request.params = params;
+    // A backend's reply to a HEAD would have no body for the service's expressions to read.
+    let is_for_get =
+        || service.and_then(|service| service.rest.as_ref()).is_some_and(|route| route.method == Some(Method::GET));
+    if request.method == Method::HEAD && (plan.bodies.result_is_read || plan.steps.len() > 1) && is_for_get() {
+        request.method = Method::GET;
+    }
+    let intake = Intake { limit: runtime.config.max_body_of(service), may_stream: plan.bodies.request_streams };
     let write = |answered| reply_of(answered, service.is_some_and(|service| service.one_way));
-    match receive(runtime, runtime.package_of(plan), peer, &mut request, body, limit).await {
+    match receive(runtime, runtime.package_of(plan), peer, &mut request, body, intake).await {
         Ok(identity) => submit(engine, runtime, plan, peer, request, identity, write).await,
-        Err(problem) => write(service::refuse(plan, &request, problem)),
+        Err(problem) => {
+            service::note_refusal(runtime, plan, &problem);
+            write(service::refuse(plan, &request, problem))
+        }
     }
 }
 
@@ -63,20 +77,12 @@ pub async fn submit(
     reply
 }
 
-/// With end-to-end headers only, and no body yet.
-pub fn request_of(head: Parts, peer: &Peer) -> Request {
-    let mut headers = head.headers;
-    strip_hop_by_hop(&mut headers);
-    header::remove_own(&mut headers);
-    match headers.entry(header::FORWARDED_FOR) {
-        Entry::Vacant(hops) => _ = hops.insert(peer.hop.clone()),
-        Entry::Occupied(mut hops) => {
-            let all: Vec<_> = hops.iter().chain([&peer.hop]).map(HeaderValue::as_bytes).collect();
-            _ = HeaderValue::from_bytes(&all.join(&b", "[..])).map(|all| hops.insert(all));
-        }
-    }
+/// The request has no body yet.
+pub fn request_of(Arrival { peer, head, spelling, body }: Arrival<'_>) -> (Request, Incoming) {
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().map(str::to_owned));
-    Request { method: head.method, path, query, message: Message::new(headers, Bytes::new()), ..Request::default() }
+    let mut message = Message::new(head.headers, Bytes::new());
+    message.spelling = spelling;
+    (Request { method: head.method, path, query, message, connection: peer.connection, ..Request::default() }, body)
 }
 
 /// Identifies the caller and reads the body. A caller who is refused has not had their body read, unless it is signed.
@@ -86,16 +92,20 @@ pub async fn receive(
     peer: &Peer,
     request: &mut Request,
     body: Incoming,
-    limit: usize,
+    Intake { limit, may_stream }: Intake,
 ) -> Result<Identity, Problem> {
     let package = package.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such package"))?;
-    let Message { headers, body: bytes, .. } = &mut request.message;
+    let Message { headers, body: bytes, rest, .. } = &mut request.message;
     let identity = if runtime.auth.needs_body(&package.config) {
         *bytes = body::read(body, headers, limit).await?;
         identify(runtime, package, peer, headers, Some(bytes)).await?
     } else {
         let identity = identify(runtime, package, peer, headers, None).await?;
-        *bytes = body::read(body, headers, limit).await?;
+        if may_stream && !body::is_short(&body) {
+            (*bytes, *rest) = Box::pin(body::stream(body)).await?;
+        } else {
+            *bytes = body::read(body, headers, limit).await?;
+        }
         identity
     };
     request.caller.clone_from(&identity.caller);
@@ -119,6 +129,7 @@ pub async fn identify(
 
 pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
     let Answered { answer, row, cookie } = answered;
+    let result_status = if let Answer::Result { reply, .. } = &answer { Some(reply.status) } else { None };
     let mut reply = match answer {
         Answer::Result { succeeded: true, .. } if one_way => Reply::empty(StatusCode::ACCEPTED),
         // A condition rejected it, and with no body only the status can say so.
@@ -136,6 +147,11 @@ pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
             replace_body(&mut reply, row.message.body);
         }
         reply.message.headers.extend(row.message.headers);
+        reply.message.spelling.update(&row.message.spelling);
+    }
+    if let Some(status) = result_status.filter(|_| reply.is_incomplete()) {
+        reply = problem_reply(Problem::result_too_long(status));
+        reply.message.headers.insert(header::CUT, HeaderValue::from_static("true"));
     }
     cookie.into_iter().for_each(|cookie| _ = reply.message.headers.append(SET_COOKIE, cookie));
     reply
@@ -143,12 +159,10 @@ pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
 
 /// The headers that described the old body go with it.
 fn replace_body(reply: &mut Reply, body: Bytes) {
-    let described = |name: &&http::HeaderName| {
+    header::remove_where(&mut reply.message.headers, |name, _| {
         name.as_str().starts_with("content-") || ["etag", "digest", "repr-digest"].contains(&name.as_str())
-    };
-    let stale: Vec<_> = reply.message.headers.keys().filter(described).cloned().collect();
-    stale.iter().for_each(|name| drop(reply.message.headers.remove(name)));
-    (reply.message.body, reply.cut) = (body, false);
+    });
+    (reply.message.body, reply.message.rest, reply.cut) = (body, None, false);
 }
 
 pub fn receipt(id: ItemId, status: Status) -> Reply {
@@ -180,15 +194,13 @@ pub fn problem_reply(problem: Problem) -> Reply {
 }
 
 pub fn respond(reply: Reply) -> Response {
-    let Reply { status, message: Message { mut headers, body, .. }, cut } = reply;
-    if cut {
-        headers.insert(header::CUT, HeaderValue::from_static("true"));
-    }
+    let Reply { status, message: Message { mut headers, body, spelling, rest, .. }, .. } = reply;
     // Only the reply to a HEAD has a length that is not its body's.
     if !body.is_empty() {
         headers.remove(CONTENT_LENGTH);
     }
-    let mut response = Response::new(Full::new(body));
+    let mut response = Response::new(Body { start: body, rest: rest.and_then(|rest| rest.take()) });
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.extensions_mut() = case::extensions(&spelling);
     response
 }

@@ -1,48 +1,97 @@
 //! From a request's path to what serves it.
 
-use http::header::ALLOW;
+use http::header::{ALLOW, ORIGIN};
+use http::request::Parts;
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
-use super::rest::{self, Response, respond};
-use super::{describe, items, soap};
-use crate::activity::Engine;
+use super::{cors, describe, forwarding, items, rest, soap};
+use crate::activity::{Engine, Runtime};
 use crate::auth::Peer;
-use crate::config::NoRoute;
-use crate::model::{Message, Reply, has_dot_segment};
+use crate::config::{Matched, NoRoute, is_own_path};
+use crate::model::path::canonical;
+use crate::model::{Message, Name, Reply, Spelling, has_dot_segment};
 
-pub async fn route(engine: &Engine, peer: &Peer, request: http::Request<Incoming>) -> Response {
+/// A request whose body has not been read yet.
+pub struct Arrival<'a> {
+    pub peer: &'a Peer,
+    pub head: Parts,
+    pub spelling: Spelling,
+    pub body: Incoming,
+}
+
+pub async fn route(engine: &Engine, mut arrival: Arrival<'_>) -> Reply {
     let runtime = engine.runtime.load_full();
-    let (head, body) = request.into_parts();
-    let path = head.uri.path();
-    if has_dot_segment(path) {
-        return respond(Reply::problem(StatusCode::BAD_REQUEST, "the path has a dot segment"));
+    let (config, origin) = (&runtime.config, arrival.head.headers.get(ORIGIN).cloned());
+    forwarding::take_over(&mut arrival.head, arrival.peer, &config.daemon);
+    if let Some(method) = cors::asked_method(&arrival.head) {
+        let path = canonical(arrival.head.uri.path());
+        let package = config.package_at(&method, &path).filter(|_| !is_own_path(&path));
+        if let Some(policy) = cors::policy(config, package, origin.as_ref()) {
+            return cors::preflight(policy, &arrival.head);
+        }
     }
-    if let Some(own) = path.strip_prefix("/_") {
-        let reads = matches!(head.method, Method::GET | Method::HEAD);
-        return respond(match own {
-            "health" | "ready" if !reads => not_allowed(&[Method::GET]),
-            "health" => Reply::new(StatusCode::OK, Message::typed("application/json", r#"{"status":"alive"}"#)),
-            "ready" => readiness(engine),
-            _ if own.starts_with("items/") => Box::pin(items::serve(engine, &runtime, peer, head)).await,
-            _ => match own.strip_prefix("packages/").and_then(|rest| rest.strip_suffix("/openapi.json")) {
-                Some(package) if reads => describe::openapi(&runtime.config, package, peer, &head),
-                Some(_) => not_allowed(&[Method::GET]),
-                None => not_found(),
-            },
-        });
+    let mut package = None;
+    let mut reply = serve(engine, &runtime, arrival, &mut package).await;
+    if let Some(policy) = cors::policy(config, package.as_ref(), origin.as_ref()) {
+        cors::allow(policy, origin.as_ref(), &mut reply);
     }
-    if let Some(endpoint) = runtime.config.soap_endpoints.get(path) {
-        return respond(Box::pin(soap::serve(engine, &runtime, endpoint, peer, head, body)).await);
+    reply
+}
+
+/// Sets `package` to the one that the reply is from, if there is one.
+async fn serve(engine: &Engine, runtime: &Runtime, arrival: Arrival<'_>, package: &mut Option<Name>) -> Reply {
+    let (config, method, path) = (&runtime.config, &arrival.head.method, canonical(arrival.head.uri.path()));
+    if has_dot_segment(&path) {
+        return Reply::problem(StatusCode::BAD_REQUEST, "the path has a dot segment");
+    } else if is_own_path(&path) {
+        let path = path.into_owned();
+        return Box::pin(serve_own(engine, runtime, &path, arrival, package)).await;
+    } else if let Some(endpoint) = config.soap_endpoints.get(&*path) {
+        if config.is_ambiguous(method, &path, package.insert(endpoint.package.clone())) {
+            return ambiguous();
+        }
+        return Box::pin(soap::serve(engine, runtime, endpoint, arrival)).await;
     }
-    match runtime.config.routes.find(&head.method, path) {
-        Ok((name, params)) => match runtime.services.get(name) {
-            Some((plan, _)) => respond(rest::serve(engine, &runtime, plan, peer, head, params, body).await),
-            None => respond(not_found()),
-        },
-        Err(NoRoute::NotFound) => respond(not_found()),
-        Err(NoRoute::OnlyWith(methods)) => respond(not_allowed(&methods)),
+    let Matched { service, params } = match config.routes.find(method, &path) {
+        Ok(matched) => matched,
+        Err(NoRoute::NotFound) => return not_found(),
+        Err(NoRoute::OnlyWith(methods)) => return not_allowed(&methods),
+    };
+    let Some((plan, _)) = runtime.services.get(service) else { return not_found() };
+    package.clone_from(&plan.package);
+    if package.as_ref().is_some_and(|package| config.is_ambiguous(method, &path, package)) {
+        return ambiguous();
     }
+    rest::serve(engine, runtime, plan, arrival, params).await
+}
+
+async fn serve_own(
+    engine: &Engine,
+    runtime: &Runtime,
+    path: &str,
+    arrival: Arrival<'_>,
+    package: &mut Option<Name>,
+) -> Reply {
+    if let Some(item) = path.strip_prefix("/_items/") {
+        return items::serve(engine, runtime, item, arrival, package).await;
+    }
+    let described = path.strip_prefix("/_packages/").and_then(|rest| rest.strip_suffix("/openapi.json"));
+    match (path, described) {
+        ("/_health" | "/_ready", _) | (_, Some(_)) if !matches!(arrival.head.method, Method::GET | Method::HEAD) => {
+            not_allowed(&[Method::GET])
+        }
+        ("/_health", _) => Reply::new(StatusCode::OK, Message::typed("application/json", r#"{"status":"alive"}"#)),
+        ("/_ready", _) => readiness(engine),
+        (_, Some(package)) => describe::openapi(&runtime.config, package, &arrival.head),
+        _ => not_found(),
+    }
+}
+
+fn ambiguous() -> Reply {
+    let text = "a backend might read this path as another package's; write it with no doubled or escaped slash, \
+                no `;`, and in the letter case of its route";
+    Reply::problem(StatusCode::BAD_REQUEST, text)
 }
 
 fn readiness(engine: &Engine) -> Reply {
@@ -61,6 +110,7 @@ fn not_found() -> Reply {
 
 pub fn not_allowed(methods: &[Method]) -> Reply {
     let mut names: Vec<_> = methods.iter().map(Method::as_str).collect();
+    names.extend((names.contains(&"GET") && !names.contains(&"HEAD")).then_some("HEAD"));
     names.sort_unstable();
     let names = names.join(", ");
     let mut reply = Reply::problem(StatusCode::METHOD_NOT_ALLOWED, &format!("this path takes {names}"));

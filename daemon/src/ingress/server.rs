@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use http::header::{CONNECTION, COOKIE};
+use http::header::{CONNECTION, COOKIE, ORIGIN};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -22,13 +22,15 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::cors;
 use super::rest::{Response, problem_reply, respond};
-use super::router::route;
+use super::router::{Arrival, route};
 use crate::activity::Engine;
 use crate::auth::Peer;
 use crate::limits::threads::Rota;
 use crate::limits::{CALLERS, Overload, Seat, TURNED_AWAY};
-use crate::model::Reply;
+use crate::model::{Reply, Spelling};
+use crate::net::case::{Names, Watched};
 use crate::service::Problem;
 
 /// For the TLS handshake, and for a request's head, which includes any idle time before it. It is longer than the
@@ -106,12 +108,25 @@ impl Visit {
         }
     }
 
-    async fn answer(&self, peer: &Peer, request: http::Request<Incoming>, admitted: bool) -> Response {
+    async fn answer(
+        &self,
+        peer: &Peer,
+        request: http::Request<Incoming>,
+        spelling: Spelling,
+        admitted: bool,
+    ) -> Response {
+        let (head, body) = request.into_parts();
         // A daemon that is busy must not be taken for dead.
-        if admitted || request.uri().path() == "/_health" {
-            return route(&self.engine, peer, request).await;
+        if admitted || head.uri.path() == "/_health" {
+            return respond(route(&self.engine, Arrival { peer, head, spelling, body }).await);
         }
-        respond(problem_reply(Problem::unavailable("there are too many connections just now; send the request again")))
+        let mut reply =
+            problem_reply(Problem::unavailable("there are too many connections just now; send the request again"));
+        let (runtime, origin) = (self.engine.runtime.load(), head.headers.get(ORIGIN));
+        cors::policy(&runtime.config, None, origin)
+            .into_iter()
+            .for_each(|policy| cors::allow(policy, origin, &mut reply));
+        respond(reply)
     }
 
     async fn tls(self, stream: TcpStream, address: IpAddr, tls: Arc<rustls::ServerConfig>) {
@@ -130,9 +145,10 @@ impl Visit {
     }
 
     async fn http1(self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
-        let (visit, peer) = (&self, &peer);
+        let (visit, peer, names) = (&self, &peer.numbered(), &Names::default());
         let answer = |request| async move {
-            let mut response = visit.answer(peer, request, visit.admitted).await;
+            let mut response = visit.answer(peer, request, names.take(), visit.admitted).await;
+            names.expect_head();
             if !visit.admitted || visit.stopping.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -142,8 +158,9 @@ impl Visit {
         let service = service_fn(|request| Box::pin(answer(request)));
         let mut builder = http1::Builder::new();
         // With half-closing allowed, hyper does not drop a request whose caller has hung up, so its attempt is finished.
-        builder.half_close(true).max_buf_size(MAX_HEAD_BYTES);
+        builder.half_close(true).max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+        let stream = Watched { io: stream, names: names.clone() };
         close_after(self.last_call(), builder.serve_connection(TokioIo::new(stream), service)).await;
     }
 
@@ -163,7 +180,7 @@ impl Visit {
             // A task of its own, so that a reset stream does not cancel its attempt.
             let task = visit.engine.tasks.spawn(async move {
                 let (seat, (visit, peer, _)) = (seat, &*shared);
-                visit.answer(peer, request, seat.is_some()).await
+                visit.answer(peer, request, Spelling::default(), seat.is_some()).await
             });
             let failed = |_| Reply::problem(StatusCode::INTERNAL_SERVER_ERROR, "the request could not be handled");
             async move { Ok::<_, Infallible>(task.await.unwrap_or_else(|cause| respond(failed(cause)))) }

@@ -1,6 +1,5 @@
 //! A backend's operations, from WSDL 1.1.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::ensure;
@@ -12,46 +11,102 @@ use crate::model::soap::status;
 use crate::model::xml;
 
 /// WSDL does not say which operations only read, so their names must.
-const READS: [&str; 12] =
-    ["get", "list", "find", "search", "query", "read", "fetch", "lookup", "retrieve", "is", "has", "ping"];
+const READS: [&str; 16] = [
+    "get", "list", "find", "search", "query", "read", "fetch", "lookup", "retrieve", "is", "has", "ping", "describe",
+    "show", "view", "count",
+];
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Backend> {
     let path = std::path::absolute(path)?;
     let wsdl = Wsdl::try_from(path.clone()).map_err(anyhow::Error::msg)?;
     let documents = Documents(wsdl.texts().map(xml::parse).collect::<Result<_, _>>()?);
-    let service = documents.all("service").next();
-    let address =
-        documents.all("service").flat_map(|service| service.descendants()).find(|node| Wsdl::is_soap(*node, "address"));
+    let not_fetched =
+        |url| format!("{url}, which is imported but not fetched; save it beside the WSDL, and run this again");
     let mut backend = Backend {
-        title: service.and_then(|service| service.attribute("name")).unwrap_or_default().to_owned(),
-        url: address.and_then(|address| address.attribute("location")).map(str::to_owned),
+        title: documents.all("service").find_map(|service| service.attribute("name")).unwrap_or_default().to_owned(),
         package: format!("# Served at ?wsdl, with the daemon's address.\nwsdl = {}\n", quoted(&path.to_string_lossy())),
+        left_out: wsdl.remote_imports.iter().map(not_fetched).collect(),
         ..Backend::default()
     };
     let namespace = documents.0[0].root_element().attribute("targetNamespace");
     if let Some(namespace) = namespace.filter(|namespace| url::Url::parse(namespace).is_ok()) {
         backend.package += &format!("namespace = {}\n", quoted(namespace));
     }
-    let mut routed = HashSet::new();
-    for binding in documents.all("binding").filter(|binding| soap_child(*binding, "binding").is_some()) {
-        for bound in children(binding, "operation") {
-            let Some((element, operation)) = documents.operation(binding, bound) else { continue };
-            if element == status::OPERATION {
-                backend.left_out.push(format!("{element}, which the daemon answers itself"));
-            } else if routed.insert(element) {
-                backend.operations.push(operation);
-            }
-        }
-    }
-    ensure!(address.is_some() || !routed.is_empty(), "{} describes no SOAP operation", path.display());
+    let mut ports = documents.ports(&mut backend.left_out);
+    let none = format!("{} describes no SOAP operation", path.display());
+    ensure!(!ports.is_empty(), [none].iter().chain(&backend.left_out).cloned().collect::<Vec<_>>().join("\n"));
+    // An operation's own address is the one for SOAP 1.1, where it has both.
+    ports.sort_by_key(|port| port.is_soap_12);
+    ports.iter().for_each(|port| add_port(&mut backend, &documents, port));
+    backend.place_of(ports[0].address);
     backend.operations.push(Operation {
         name: "other-operations".into(),
         summary: "Whatever is not named above.".into(),
-        endpoint: Endpoint::Soap(ANY_OPERATION.into()),
+        endpoint: Endpoint::Soap(ANY_OPERATION.into(), None),
+        address: 0,
         writes: false,
         more: String::new(),
     });
     Ok(backend)
+}
+
+/// Where a binding's operations are served.
+struct Port<'d, 'a> {
+    /// `None` if it is in a file that was not read.
+    binding: Option<Node<'d, 'a>>,
+    /// Empty if the description gives none.
+    address: &'d str,
+    is_soap_12: bool,
+}
+
+fn add_port(backend: &mut Backend, documents: &Documents<'_>, port: &Port<'_, '_>) {
+    let Some(binding) = port.binding else { return };
+    for bound in children(binding, "operation") {
+        let Some((element, operation)) = documents.operation(binding, bound) else {
+            let name = bound.attribute("name").unwrap_or_default();
+            backend
+                .left_out
+                .push(format!("{name}, whose request is not described here; it passes through, and is never queued"));
+            continue;
+        };
+        let is_it = |known: &Operation| matches!(&known.endpoint, Endpoint::Soap(name, _) if *name == element);
+        let Some(at) = backend.operations.iter().position(is_it) else {
+            if element == status::OPERATION {
+                backend.left_out.push(format!("{element}, which the daemon answers itself"));
+            } else {
+                let address = backend.place_of(port.address);
+                backend.operations.push(Operation { address, ..operation });
+            }
+            continue;
+        };
+        let known = &backend.operations[at];
+        if known.name != operation.name {
+            let note = format!(
+                "{}, whose request is the same element as {}'s; it is served as that",
+                operation.name, known.name
+            );
+            backend.left_out.extend((!backend.left_out.contains(&note)).then_some(note));
+            backend.operations[at].writes |= operation.writes;
+        } else if port.address.is_empty() || backend.addresses[known.address] == port.address {
+            continue;
+        } else if port.is_soap_12 && matches!(known.endpoint, Endpoint::Soap(_, None)) {
+            backend.operations[at].endpoint = Endpoint::Soap(element, Some(backend.place_of(port.address)));
+        } else {
+            backend.left_out.push(format!(
+                "{} at {}; it is sent to {}",
+                known.name, port.address, backend.addresses[known.address]
+            ));
+        }
+    }
+}
+
+/// `GetLoan`, `Loan_GetBalance` and `DescribeLoans` read. `GetOrCreateLoan` and `Order_Create` do not.
+fn is_a_read(name: &str) -> bool {
+    let starts_as_one = |part: &str| slug(part, "").split('-').next().is_some_and(|verb| READS.contains(&verb));
+    // In `Account_GetBalance` the verb follows the subject. In `add_to_list` it comes first.
+    let after_subject = name.split(['_', '.']).skip(1).filter(|part| part.contains(char::is_uppercase));
+    let does_more = slug(name, "").split('-').any(|word| word == "and" || word == "or");
+    !does_more && after_subject.chain([name]).any(starts_as_one)
 }
 
 /// A WSDL and what it imports.
@@ -66,6 +121,34 @@ impl<'a> Documents<'a> {
     fn referred(&self, node: Node<'_, '_>, attribute: &str, kind: &'static str) -> Option<Node<'_, 'a>> {
         let name = xml::local_name(node.attribute(attribute)?);
         self.all(kind).find(|defined| defined.attribute("name") == Some(name))
+    }
+
+    /// Those that speak SOAP. A binding that no port has is one with no address.
+    fn ports(&self, left_out: &mut Vec<String>) -> Vec<Port<'_, 'a>> {
+        let is_soap_12 = |node: Node<'_, '_>| node.tag_name().namespace().is_some_and(|uri| uri.ends_with("soap12/"));
+        let mut ports = Vec::new();
+        for port in self.all("service").flat_map(|service| children(service, "port")) {
+            match soap_child(port, "address") {
+                Some(address) => ports.push(Port {
+                    binding: self.referred(port, "binding", "binding"),
+                    address: address.attribute("location").unwrap_or_default(),
+                    is_soap_12: is_soap_12(address),
+                }),
+                None => {
+                    left_out.push(format!("the port {}, which is not SOAP", port.attribute("name").unwrap_or_default()))
+                }
+            }
+        }
+        let address = ports.first().map_or("", |port| port.address);
+        for binding in self.all("binding") {
+            if let Some(soap) =
+                soap_child(binding, "binding").filter(|_| ports.iter().all(|port| port.binding != Some(binding)))
+            {
+                let address = if ports.iter().any(|port| port.binding.is_some()) { "" } else { address };
+                ports.push(Port { binding: Some(binding), address, is_soap_12: is_soap_12(soap) });
+            }
+        }
+        ports
     }
 
     /// An operation, with the name of its request's first element: in document style that need not be its own.
@@ -89,8 +172,9 @@ impl<'a> Documents<'a> {
         let operation = Operation {
             name: name.to_owned(),
             summary: children(declared, "documentation").next().map(xml::text).unwrap_or_default().into_owned(),
-            endpoint: Endpoint::Soap(element.to_owned()),
-            writes: one_way || !slug(name, "").split('-').next().is_some_and(|verb| READS.contains(&verb)),
+            endpoint: Endpoint::Soap(element.to_owned(), None),
+            address: 0,
+            writes: one_way || !is_a_read(name),
             more: if one_way { "one_way = true\n" } else { "" }.into(),
         };
         Some((element.to_owned(), operation))

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use raincheck_common::overview::Traffic;
 
+use super::Health;
+
 /// Four to each doubling, so a percentile is within a fifth of the truth; from 1 µs to over four minutes.
 const BUCKETS: usize = 112;
 /// Percentiles and shares are of the last one to two of these.
 const WINDOW: Duration = Duration::from_secs(30);
-/// With no traffic for this long, a run of failures says nothing of the present.
-const FORGOTTEN: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
@@ -39,17 +39,21 @@ impl Totals {
     }
 }
 
-pub struct Meter(Mutex<Readings>);
+pub struct Meter {
+    readings: Mutex<Readings>,
+    /// Of a connector's calls, or of the first attempt at each of a service's requests.
+    pub work: Health,
+    /// Of a service's requests, some of which are turned away with no attempt.
+    pub intake: Health,
+}
 
 struct Readings {
     totals: Totals,
     /// The totals as they were one and two windows ago.
     marks: [Totals; 2],
     marked_at: Instant,
-    /// When, and the count and the errors then.
-    last_tick: (Instant, u64, u64),
-    /// The first and the latest tick of a run in which nothing has gone well.
-    failing: Option<(Instant, Instant)>,
+    /// When, and the count then.
+    last_tick: (Instant, u64),
     per_second: f64,
 }
 
@@ -57,21 +61,15 @@ impl Default for Meter {
     fn default() -> Self {
         let now = Instant::now();
         let (totals, marks) = (Totals::ZERO, [Totals::ZERO; 2]);
-        Self(Mutex::new(Readings {
-            totals,
-            marks,
-            marked_at: now,
-            last_tick: (now, 0, 0),
-            failing: None,
-            per_second: 0.0,
-        }))
+        let readings = Mutex::new(Readings { totals, marks, marked_at: now, last_tick: (now, 0), per_second: 0.0 });
+        Self { readings, work: Health::default(), intake: Health::default() }
     }
 }
 
 impl Meter {
     pub fn record(&self, took: Duration, mark: Mark) {
         let bucket = ((took.as_secs_f32() * 1e6).log2() * 4.0) as usize;
-        let totals = &mut self.0.lock().totals;
+        let totals = &mut self.readings.lock().totals;
         totals.count += 1;
         totals.errors += u64::from(mark == Mark::Failed);
         totals.queued += u64::from(mark == Mark::Queued);
@@ -81,15 +79,10 @@ impl Meter {
 
     /// Call it every few seconds.
     pub fn tick(&self, now: Instant) {
-        let readings = &mut *self.0.lock();
-        let Totals { count, errors, .. } = readings.totals;
-        let (then, count_then, errors_then) = std::mem::replace(&mut readings.last_tick, (now, count, errors));
+        let readings = &mut *self.readings.lock();
+        let count = readings.totals.count;
+        let (then, count_then) = std::mem::replace(&mut readings.last_tick, (now, count));
         readings.per_second = (count - count_then) as f64 / (now - then).as_secs_f64().max(0.001);
-        readings.failing = match count - count_then {
-            0 => readings.failing.filter(|(_, latest)| now - *latest < FORGOTTEN),
-            new if new == errors - errors_then => Some((readings.failing.map_or(now, |(first, _)| first), now)),
-            _ => None,
-        };
         if now - readings.marked_at >= WINDOW {
             readings.marks[1] = std::mem::replace(&mut readings.marks[0], readings.totals.clone());
             readings.marked_at = now;
@@ -97,11 +90,11 @@ impl Meter {
     }
 
     pub fn totals(&self) -> Totals {
-        self.0.lock().totals.clone()
+        self.readings.lock().totals.clone()
     }
 
     pub fn traffic(&self) -> Traffic {
-        let Readings { totals, marks: [_, before], per_second, failing, .. } = &*self.0.lock();
+        let Readings { totals, marks: [_, before], per_second, .. } = &*self.readings.lock();
         let recent = totals.count - before.count;
         let percentile = |share: f64| {
             let mut left = (recent as f64 * share).ceil() as u64;
@@ -113,6 +106,8 @@ impl Meter {
             Some(bound.as_secs_f64() * 1000.0)
         };
         let share = |count: u64| count as f64 / recent.max(1) as f64;
+        let failing = [&self.work, &self.intake].into_iter().filter_map(|health| health.failing(Instant::now()));
+        let failing = failing.max_by_key(|failing| (failing.span.as_secs(), !failing.may_be_callers));
         Traffic {
             total: totals.count,
             errors: totals.errors,
@@ -122,7 +117,8 @@ impl Meter {
             p99_ms: percentile(0.99),
             error_share: share(totals.errors - before.errors),
             queued_share: share(totals.queued - before.queued),
-            failing_seconds: failing.map(|(first, latest)| (latest - first).as_secs_f64()),
+            failing_seconds: failing.map(|failing| failing.span.as_secs_f64()),
+            failures_may_be_callers: failing.is_some_and(|failing| failing.may_be_callers),
         }
     }
 }
@@ -136,17 +132,4 @@ fn percentiles_are_close_and_old_traffic_is_forgotten() {
     assert_eq!(traffic.error_share, 0.25);
     (1..=2).for_each(|windows| meter.tick(start + WINDOW * windows));
     assert_eq!((meter.traffic().p50_ms, meter.traffic().total), (None, 100));
-}
-
-#[test]
-fn a_run_of_failures_ends_with_one_success_or_a_long_silence() {
-    let (meter, start) = (Meter::default(), Instant::now());
-    let after = |seconds, marks: &[Mark]| {
-        marks.iter().for_each(|mark| meter.record(Duration::ZERO, *mark));
-        meter.tick(start + Duration::from_secs(seconds));
-        meter.traffic().failing_seconds
-    };
-    assert_eq!([after(5, &[Mark::Failed]), after(10, &[]), after(15, &[Mark::Failed])], [0.0, 0.0, 10.0].map(Some));
-    assert_eq!(after(20, &[Mark::Failed, Mark::Done]), None);
-    assert_eq!([after(25, &[Mark::Failed]), after(500, &[])], [Some(0.0), None]);
 }

@@ -1,6 +1,6 @@
 //! The names of the headers that Raincheck reads or writes, beside the standard ones.
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub const ITEM: HeaderName = HeaderName::from_static("raincheck-item");
 pub const ATTEMPT: HeaderName = HeaderName::from_static("raincheck-attempt");
@@ -10,6 +10,8 @@ pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key
 pub const PREFER: HeaderName = HeaderName::from_static("prefer");
 pub const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
@@ -25,9 +27,21 @@ pub const ADDRESS: HeaderName = HeaderName::from_static("raincheck-address");
 pub const AS_TEXT: HeaderName = HeaderName::from_static("raincheck-as-text");
 
 /// Removes the `Raincheck-*` headers, which only the daemon may set. CGI and its heirs read `_` as `-`, so those go too.
-pub fn remove_own(headers: &mut http::HeaderMap) {
-    let is_own =
-        |name: &&HeaderName| name.as_str().strip_prefix("raincheck").is_some_and(|rest| rest.starts_with(['-', '_']));
-    let own: Vec<_> = headers.keys().filter(is_own).cloned().collect();
-    own.iter().for_each(|name| drop(headers.remove(name)));
+pub fn remove_own(headers: &mut HeaderMap) {
+    remove_where(headers, |name, _| is_own(name));
+}
+
+pub fn is_own(name: &HeaderName) -> bool {
+    name.as_str().strip_prefix("raincheck").is_some_and(|rest| rest.starts_with(['-', '_']))
+}
+
+/// For what is to go on a broker, where it is kept, and read by more than it was meant for.
+pub fn remove_credentials(headers: &mut HeaderMap) {
+    remove_where(headers, |name, value| value.is_sensitive() || super::is_credential(name));
+}
+
+pub fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName, &HeaderValue) -> bool) {
+    let unwanted: Vec<_> =
+        headers.iter().filter(|(name, value)| is_unwanted(name, value)).map(|(name, _)| name.clone()).collect();
+    unwanted.iter().for_each(|name| drop(headers.remove(name)));
 }

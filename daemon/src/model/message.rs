@@ -1,24 +1,20 @@
 //! Headers and a body, and the two ways of reading the body: as text and as data.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use encoding_rs::{Encoding, UTF_8};
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use mime::Mime;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::coding::{Coding, Decoded, charset_named, decompress};
+use super::form::Form;
 use super::json::Flat;
 use super::parsed::{Data, Parsed, check_count};
-use super::{soap, xml};
-
-/// The most that a compressed body may grow to when something reads it.
-pub const MAX_DECODED: u64 = 32 << 20;
+use super::{Spelling, Stream, multipart, soap};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("the body {0}")]
@@ -30,13 +26,21 @@ pub struct Message {
     #[serde(with = "headers_as_pairs")]
     pub headers: HeaderMap,
     pub body: Bytes,
+    #[serde(default)]
+    pub spelling: Spelling,
+    /// If it came from a broker: what its application properties had that headers cannot hold, such as their types.
+    #[serde(default)]
+    pub properties: Option<Arc<Bytes>>,
+    /// If `body` is only the start: the rest, which is still arriving.
+    #[serde(skip)]
+    pub rest: Option<Stream>,
     #[serde(skip)]
     data: OnceLock<Arc<Result<Option<Parsed>, Unreadable>>>,
 }
 
 impl Message {
     pub fn new(headers: HeaderMap, body: Bytes) -> Self {
-        Self { headers, body, data: OnceLock::new() }
+        Self { headers, body, spelling: Spelling::default(), properties: None, rest: None, data: OnceLock::new() }
     }
 
     pub fn typed(content_type: &'static str, body: impl Into<Bytes>) -> Self {
@@ -49,6 +53,14 @@ impl Message {
         Self::typed("application/json", value.to_string())
     }
 
+    /// A copy to which so many more headers can be added cheaply.
+    pub fn with_room_for_headers(&self, more: usize) -> Self {
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + more);
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        let (spelling, properties, rest) = (self.spelling.clone(), self.properties.clone(), self.rest.clone());
+        Self { spelling, properties, rest, ..Self::new(headers, self.body.clone()) }
+    }
+
     pub fn header(&self, name: impl http::header::AsHeaderName) -> Option<&str> {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
@@ -57,73 +69,106 @@ impl Message {
         self.header(CONTENT_TYPE)?.parse().ok()
     }
 
-    /// A parameter of the content type. [`Mime`] refuses the whole type over what SOAP stacks put in other
-    /// parameters, such as an action with no quotes, or quotes inside quotes.
+    /// The content type without its parameters, in the letter case that it came in.
+    pub fn media_type(&self) -> &str {
+        self.header(CONTENT_TYPE).and_then(|label| label.split([';', ',']).next()).unwrap_or_default().trim()
+    }
+
+    /// Whether its media type ends so, as `application/problem+json` ends with `json`.
+    pub fn is_labelled(&self, ending: &str) -> bool {
+        let label = self.media_type().as_bytes();
+        label.len().checked_sub(ending.len()).is_some_and(|at| label[at..].eq_ignore_ascii_case(ending.as_bytes()))
+    }
+
     pub fn type_parameter(&self, name: &str) -> Option<&str> {
-        let (mut quoted, mut escaped) = (false, false);
-        let pieces = self.header(CONTENT_TYPE)?.split(|c| {
-            quoted ^= c == '"' && !escaped;
-            escaped = c == '\\' && !escaped;
-            c == ';' && !quoted
-        });
-        let mut pairs = pieces.filter_map(|piece| piece.split_once('='));
-        let (_, value) = pairs.find(|(given, _)| given.trim().eq_ignore_ascii_case(name))?;
-        Some(value.trim().trim_matches('"')).filter(|value| !value.is_empty())
+        parameter(self.header(CONTENT_TYPE)?, name).filter(|value| !value.is_empty())
+    }
+
+    /// Spring, kombu and some webhook senders give it as the content encoding.
+    pub fn charset(&self) -> Option<&str> {
+        let as_coding = || self.codings().split(',').map(str::trim).find(|label| charset_named(label).is_some());
+        self.type_parameter("charset").or_else(as_coding)
+    }
+
+    pub fn codings(&self) -> &str {
+        self.header(CONTENT_ENCODING).unwrap_or_default()
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.codings().split(',').any(|name| Coding::named(name) != Some(Coding::Identity))
+    }
+
+    /// Makes a content encoding that is no compression into what HTTP servers accept: a charset, or nothing.
+    pub fn tidy_content_encoding(&mut self) {
+        if self.is_compressed() {
+            return;
+        }
+        let moved = self.charset().filter(|_| self.type_parameter("charset").is_none());
+        let label = self.header(CONTENT_TYPE).unwrap_or("text/plain");
+        if let Some(Ok(label)) = moved.map(|charset| format!("{label}; charset={charset}").parse()) {
+            self.headers.insert(CONTENT_TYPE, label);
+        }
+        self.headers.remove(CONTENT_ENCODING);
     }
 
     /// The body with its content encoding undone.
     pub fn decoded(&self) -> Result<Cow<'_, [u8]>, Unreadable> {
-        let coding = self.header(CONTENT_ENCODING).unwrap_or_default().trim().to_ascii_lowercase();
-        let reader: Box<dyn Read> = match coding.as_str() {
-            _ if self.body.is_empty() => return Ok(Cow::Borrowed(&[])),
-            "" | "identity" => return Ok(Cow::Borrowed(&self.body)),
-            "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(&self.body[..])),
-            "deflate" => Box::new(ZlibDecoder::new(&self.body[..])),
-            _ => return Err(Unreadable(format!("has the encoding {coding:?}; only gzip and deflate can be read"))),
-        };
-        let mut bytes = Vec::new();
-        match reader.take(MAX_DECODED + 1).read_to_end(&mut bytes) {
-            Ok(size) if size as u64 <= MAX_DECODED => Ok(Cow::Owned(bytes)),
-            Ok(_) => Err(Unreadable(format!("is over {} MiB once decompressed", MAX_DECODED >> 20))),
-            Err(cause) => Err(Unreadable(format!("is not valid {coding}: {cause}"))),
-        }
+        decompress(&self.body, self.codings())
+    }
+
+    pub fn decoded_bytes(&self) -> Result<Bytes, Unreadable> {
+        Ok(match self.decoded()? {
+            Cow::Borrowed(_) => self.body.clone(),
+            Cow::Owned(bytes) => bytes.into(),
+        })
     }
 
     /// The body with its content encoding and charset undone.
     pub fn text(&self) -> Result<Cow<'_, str>, Unreadable> {
-        let charset = self.type_parameter("charset");
-        match self.decoded()? {
-            Cow::Borrowed(bytes) => Self::decode(bytes, charset),
-            Cow::Owned(bytes) => Self::decode(&bytes, charset).map(|text| Cow::Owned(text.into_owned())),
-        }
+        self.damaged_text()?.whole()
     }
 
-    /// A byte order mark outranks `charset`, which outranks an XML declaration; with none of them it is UTF-8.
-    pub fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, Unreadable> {
-        let declared = charset.map(Cow::Borrowed).or_else(|| xml::declared_encoding(bytes).map(Cow::Owned));
-        let encoding = declared.map_or(Ok(UTF_8), |label| {
-            Encoding::for_label_no_replacement(label.as_bytes())
-                .ok_or_else(|| Unreadable(format!("has the unknown charset {label:?}")))
-        })?;
-        match encoding.decode(bytes) {
-            (text, _, false) => Ok(text),
-            (_, used, true) => Err(Unreadable(format!("is not valid {}", used.name()))),
-        }
+    /// The same as [`Self::text`], for a reader who can do without the bytes that are not text.
+    pub fn damaged_text(&self) -> Result<Decoded<'_>, Unreadable> {
+        Ok(match self.decoded()? {
+            Cow::Borrowed(bytes) => Decoded::new(bytes, self.charset()),
+            Cow::Owned(bytes) => Decoded::new(&bytes, self.charset()).into_owned(),
+        })
     }
 
-    /// The body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
+    /// All of the body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
     pub fn data(&self) -> Result<Option<&Value>, Unreadable> {
-        Ok(self.parsed()?.map(Parsed::as_tree))
+        self.parsed()?.map(Parsed::as_tree).transpose()
     }
 
-    /// The same as [`Self::data`], and much cheaper where little of it is read.
+    /// The same as [`Self::data`] for a reader of a part of it, who meets only that part's costs and flaws.
     pub fn data_as_parsed(&self) -> Result<Option<Data<'_>>, Unreadable> {
         Ok(self.parsed()?.map(Parsed::as_parsed))
     }
 
     /// Gives `data` its value, for a protocol that knows more than the body says, such as the fields' types.
     pub fn set_data(&mut self, data: Value) {
-        self.data = OnceLock::from(Arc::new(Ok(Some(Parsed::tree(data)))));
+        self.data = OnceLock::from(Arc::new(Ok(Some(Parsed::tree(data, None)))));
+    }
+
+    /// Whether the body starts as data does. One that does not has no data, whatever its label says.
+    pub fn looks_like_data(&self) -> bool {
+        let Ok(bytes) = self.decoded() else { return true };
+        let start = self.opening(&bytes).to_ascii_lowercase();
+        match start.chars().next() {
+            Some('<') => {
+                !self.is_labelled("json") && !start.starts_with("<html") && !start.starts_with("<!doctype html")
+            }
+            Some('{' | '[') => !self.is_labelled("xml"),
+            _ => self.is_labelled("urlencoded") || self.is_labelled("form-data") || soap::is_multipart(self),
+        }
+    }
+
+    /// Its first characters after any white space. A long file need not be decoded to learn that it is not data.
+    fn opening(&self, bytes: &[u8]) -> String {
+        let bytes = bytes.trim_ascii_start();
+        let text = Decoded::new(&bytes[..bytes.len().min(256)], self.charset()).text;
+        text.trim_start_matches(|c| c <= ' ' || c == '\u{feff}').to_owned()
     }
 
     fn parsed(&self) -> Result<Option<&Parsed>, Unreadable> {
@@ -131,39 +176,54 @@ impl Message {
     }
 
     fn parse(&self) -> Result<Option<Parsed>, Unreadable> {
-        let xml = |text: &str| soap::data(text).map(Parsed::tree);
-        if soap::is_multipart(self) {
-            return Ok(xml(&soap::Source::of(self)?.text).ok());
+        let form = |form: Form| Some(Parsed::tree(form.fields, form.damage));
+        if self.body.is_empty() {
+            return Ok(None);
+        } else if soap::is_multipart(self) {
+            return Ok(soap::Source::of(self)?.data().ok());
+        } else if self.is_labelled("form-data") {
+            return Ok(form(Form::multipart(&multipart::parts(self)?, self.charset())));
         }
-        let text = self.text()?;
-        let content_type = self.content_type();
-        let is = |kind: &str| content_type.iter().any(|t| t.subtype() == kind || t.suffix().is_some_and(|s| s == kind));
-        let few_enough = || check_count(&text, b",[{", Some(b'"'));
-        let json =
-            || Flat::parse(&text).map(Parsed::json).map_err(|cause| Unreadable(format!("is not valid JSON: {cause}")));
-        Ok(match text.trim_start().chars().next() {
+        let bytes = self.decoded()?;
+        let text = || Decoded::new(&bytes, self.charset());
+        let xml = || soap::Source::new(text()).data();
+        let json = || {
+            let Decoded { text, damage } = text();
+            check_count(text.as_bytes(), b",[{", Some(b'"'))?;
+            Ok(Flat::parse(text.into_owned()).map(|flat| Parsed::json(flat, damage)))
+        };
+        Ok(match self.opening(&bytes).chars().next() {
             None => None,
-            _ if is("json") => Some(few_enough().and_then(|()| json())?),
-            _ if is("xml") => Some(xml(&text)?),
+            _ if self.is_labelled("json") => Some(json()??),
+            _ if self.is_labelled("xml") => Some(xml()?),
             // curl labels whatever it posts as a form, and brokers' messages often have no label.
-            Some('{' | '[') => few_enough().map(|()| json().ok())?,
-            Some('<') if !is("html") => xml(&text).ok(),
-            _ if is("x-www-form-urlencoded") => {
-                check_count(&text, b"&", None)?;
-                Some(Parsed::tree(Self::form(&text).into()))
+            Some('{' | '[') => json()?.ok(),
+            Some('<') if !self.is_labelled("html") => xml().ok(),
+            _ if self.is_labelled("urlencoded") => {
+                check_count(&bytes, b"&", None)?;
+                let is_marked = encoding_rs::Encoding::for_bom(&bytes).is_some();
+                form(match is_marked {
+                    true => Form::urlencoded(text().text.trim_ascii_end().as_bytes(), None),
+                    false => Form::urlencoded(bytes.trim_ascii_end(), self.charset()),
+                })
             }
             _ => None,
         })
     }
+}
 
-    /// A form or a query. A name that repeats gets a list.
-    pub fn form(text: &str) -> Map<String, Value> {
-        let mut fields = Map::new();
-        for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-            xml::add_field(&mut fields, &name, value.into());
-        }
-        fields
-    }
+/// A parameter in a header such as `Content-Type`. [`Mime`] refuses the whole header over what SOAP stacks put in
+/// other parameters, such as an action with no quotes, or quotes inside quotes.
+pub(super) fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
+    let (mut quoted, mut escaped) = (false, false);
+    let pieces = header.split(|c| {
+        quoted ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        c == ';' && !quoted
+    });
+    let mut pairs = pieces.filter_map(|piece| piece.split_once('='));
+    let (_, value) = pairs.find(|(given, _)| given.trim().eq_ignore_ascii_case(name))?;
+    Some(value.trim().trim_matches('"'))
 }
 
 /// Stores headers as a list of names and bytes.
@@ -209,19 +269,38 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::MAX_DECODED;
+
+    fn coded(coding: &'static str, body: impl Into<Bytes>) -> Message {
+        let mut message = Message::typed("application/json", body);
+        message.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding));
+        message
+    }
 
     fn gzipped(bytes: &[u8]) -> Message {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(bytes).unwrap();
-        let mut message = Message::typed("application/json", encoder.finish().unwrap());
-        message.headers.insert(CONTENT_ENCODING, HeaderValue::from_static("GZIP"));
-        message
+        coded("GZIP", encoder.finish().unwrap())
     }
 
     #[test]
     fn the_same_data_however_it_was_sent() {
         let utf16: Vec<u8> = "\u{feff}{\"a\":\"é\"}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let plain = "{\"a\":\"é\"}".as_bytes();
+        let mut raw_deflate = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
+        raw_deflate.write_all(plain).unwrap();
+        let one_stored_block = [&[0x90, 0, 0x10], plain, &[3]].concat();
+        let part = b"--b\r\nContent-Disposition: form-data;\r\n name=\"a\"\r\n\r\n\xe9\r\n--b--\r\n";
         for message in [
+            coded("deflate", raw_deflate.finish().unwrap()),
+            coded("br", one_stored_block),
+            coded("zstd", ruzstd::encoding::compress_to_vec(plain, ruzstd::encoding::CompressionLevel::Fastest)),
+            coded("ISO-8859-1", &b"{\"a\":\"\xe9\"}"[..]),
+            coded("binary", plain),
+            Message::typed("multipart/form-data; charset=latin1; boundary=b", &part[..]),
+            Message::typed("application/x-www-form-urlencoded; charset=windows-1252", "a=%E9"),
+            Message::typed("application/x-www-form-urlencoded", "\u{feff}a=%C3%A9\r\n"),
+            Message::typed("text/xml", "\n <?xml version='1.0'?><r><a>é</a></r>\0"),
             Message::typed("Application/JSON", "\u{feff}{\"a\":\r\n\"é\"}"),
             Message::typed("application/vnd.x+json; charset=\"ISO-8859-1\"", &b"{\"a\":\"\xe9\"}"[..]),
             Message::typed("application/json", utf16),
@@ -238,8 +317,8 @@ mod tests {
     fn what_cannot_be_read_says_why() {
         for (message, cause) in [
             (Message::typed("application/json", "{"), "not valid JSON"),
-            (Message::typed("text/plain; charset=klingon", "x"), "klingon"),
-            (Message::typed("text/plain", &b"\xff"[..]), "not valid UTF-8"),
+            (Message::typed("application/json; charset=klingon", "\"é\""), "klingon"),
+            (Message::typed("application/json", &b"\"\xff\""[..]), "not valid UTF-8"),
             (gzipped(&vec![b' '; MAX_DECODED as usize + 1]), "once decompressed"),
         ] {
             assert!(message.data().unwrap_err().0.contains(cause), "{cause}");

@@ -1,23 +1,38 @@
 //! The plain data that every other module passes around. Nothing here does I/O.
 
+pub mod clipboard;
+pub mod coding;
 mod fill;
+pub mod form;
 pub mod header;
 mod id;
 pub mod json;
 mod message;
+pub mod multipart;
+pub mod number;
 mod outcome;
 mod parsed;
+pub mod path;
 mod request;
+pub mod secret;
 pub mod soap;
+mod spelling;
+mod stream;
 mod target;
 pub mod xml;
 
+pub use clipboard::Clipboard;
+pub use coding::MAX_DECODED;
 pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
-pub use message::{MAX_DECODED, Message, Unreadable, headers_as_pairs};
-pub use outcome::{Checkpoint, Clipboard, Ending, Failure, Outcome, QueuedCall};
-pub use parsed::{Data, MAX_VALUES, parsed_bytes};
-pub use request::{Caller, Reply, Request, has_dot_segment, is_credential};
+pub use message::{Message, Unreadable, headers_as_pairs};
+pub use outcome::{Checkpoint, Ending, Failure, Outcome, QueuedCall};
+pub use parsed::{Data, MAX_VALUES, Root, parsed_bytes};
+pub use path::has_dot_segment;
+pub use request::{Caller, Reply, Request};
+pub use secret::is_credential;
+pub use spelling::Spelling;
+pub use stream::{Frames, Stream};
 pub use target::{Lane, Name, Target, TargetKind};
 
 /// Milliseconds since the Unix epoch, on the store's clock.

@@ -5,9 +5,7 @@ use std::time::Duration;
 use raincheck_common::item::Verdict;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, ItemId, Name, Reply, Request};
-
-pub type Clipboard = serde_json::Map<String, serde_json::Value>;
+use super::{Clipboard, Digest, ItemId, Name, Reply, Request};
 
 /// Why a step has no result. The text names the cause, without the connector's name or any secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -21,6 +19,9 @@ pub enum Failure {
     /// Also unknown.
     #[error("no reply within {}", humantime::format_duration(*.0))]
     TimedOut(Duration),
+    /// The caller's own body broke off or stalled while it was being passed on. That says nothing of the backend.
+    #[error("{0}")]
+    Upload(String),
     /// Nothing was tried, because of a rate or an open breaker. It is worth asking again after `wait`.
     #[error("{why}")]
     Held { wait: Duration, why: &'static str },
@@ -88,10 +89,20 @@ pub struct Checkpoint {
     pub step: usize,
     /// Of those steps as they were configured.
     pub fingerprint: Digest,
-    #[serde(deserialize_with = "super::json::object")]
+    #[serde(with = "super::clipboard")]
     pub clipboard: Clipboard,
     pub result: Option<Reply>,
     pub calls: Vec<QueuedCall>,
+    /// Names the `when` of the next step, if that has held and the step has begun.
+    #[serde(default)]
+    pub begun: Option<Digest>,
+}
+
+impl Checkpoint {
+    /// Whether a retry from here is the same as a first attempt.
+    pub fn is_at_start(&self) -> bool {
+        self.step == 0 && self.begun.is_none()
+    }
 }
 
 /// An outbound call that becomes an item when its activity succeeds.
@@ -104,6 +115,9 @@ pub struct QueuedCall {
     pub request: Request,
     pub delay: Duration,
     pub order_key: Option<String>,
+    /// What its idempotency key is made from, if that is not its ID.
+    #[serde(default)]
+    pub key_seed: Option<Digest>,
 }
 
 mod request_with_body {

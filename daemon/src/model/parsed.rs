@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::Value;
 
-use super::Unreadable;
+use super::coding::undamaged;
 use super::json::{Flat, Json, Node};
+use super::{Unreadable, xml};
 
 /// In one body: JSON values, form fields, or XML elements and attributes.
 pub const MAX_VALUES: usize = 500_000;
@@ -22,40 +23,88 @@ pub fn parsed_bytes() -> usize {
 }
 
 #[derive(Debug)]
-pub enum Parsed {
-    /// It becomes a tree only for what needs one, such as a schema.
-    Json(Counted<Flat>, OnceLock<Counted<Value>>),
+pub struct Parsed {
+    held: Held,
+    damage: Option<Unreadable>,
+    /// Made only for what needs all of it, such as a schema.
+    tree: OnceLock<Result<Counted<Value>, Unreadable>>,
+}
+
+#[derive(Debug)]
+enum Held {
+    Json(Counted<Flat>),
+    Xml(Counted<Value>),
     Tree(Counted<Value>),
 }
 
 /// A body's data, in the form in which it was parsed.
 #[derive(Clone, Copy)]
-pub enum Data<'a> {
-    Flat(Node<'a>),
+pub struct Data<'a> {
+    pub root: Root<'a>,
+    /// Why U+FFFD stands in for something in its strings. Only a reader of such a string is refused.
+    pub damage: Option<&'a Unreadable>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Root<'a> {
+    Json(Node<'a>),
+    /// With its attributes, as [`xml::element_data`] makes it.
+    Xml(&'a Value),
     Tree(&'a Value),
 }
 
+impl Data<'_> {
+    /// All of it, without any XML attributes.
+    pub fn to_value(self) -> Result<Value, Unreadable> {
+        let value = match self.root {
+            Root::Json(node) => node.to_value()?,
+            Root::Xml(element) => xml::without_attributes(element),
+            Root::Tree(tree) => tree.clone(),
+        };
+        check_damage(&value, self.damage).map(|()| value)
+    }
+}
+
+pub(super) fn check_damage(value: &Value, damage: Option<&Unreadable>) -> Result<(), Unreadable> {
+    match value {
+        _ if damage.is_none() => Ok(()),
+        Value::String(text) => undamaged(text, damage),
+        Value::Array(elements) => elements.iter().try_for_each(|element| check_damage(element, damage)),
+        Value::Object(fields) => {
+            fields.iter().try_for_each(|(name, value)| undamaged(name, damage).and(check_damage(value, damage)))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Parsed {
-    pub fn json(flat: Flat) -> Self {
-        Self::Json(Counted::new(flat, Flat::bytes), OnceLock::new())
+    pub fn json(flat: Flat, damage: Option<Unreadable>) -> Self {
+        Self { held: Held::Json(Counted::new(flat, Flat::bytes)), damage, tree: OnceLock::new() }
     }
 
-    pub fn tree(value: Value) -> Self {
-        Self::Tree(Counted::new(value, weight))
+    pub fn xml(element: Value, damage: Option<Unreadable>) -> Self {
+        Self { held: Held::Xml(Counted::new(element, weight)), damage, tree: OnceLock::new() }
+    }
+
+    pub fn tree(value: Value, damage: Option<Unreadable>) -> Self {
+        Self { held: Held::Tree(Counted::new(value, weight)), damage, tree: OnceLock::new() }
     }
 
     pub fn as_parsed(&self) -> Data<'_> {
-        match self {
-            Self::Json(flat, _) => Data::Flat(flat.held.root()),
-            Self::Tree(tree) => Data::Tree(&tree.held),
-        }
+        let root = match &self.held {
+            Held::Json(flat) => Root::Json(flat.held.root()),
+            Held::Xml(element) => Root::Xml(&element.held),
+            Held::Tree(tree) => Root::Tree(&tree.held),
+        };
+        Data { root, damage: self.damage.as_ref() }
     }
 
-    pub fn as_tree(&self) -> &Value {
-        match self {
-            Self::Json(flat, tree) => &tree.get_or_init(|| Counted::new(flat.held.root().to_value(), weight)).held,
-            Self::Tree(tree) => &tree.held,
+    pub fn as_tree(&self) -> Result<&Value, Unreadable> {
+        if let (Held::Tree(tree), None) = (&self.held, &self.damage) {
+            return Ok(&tree.held);
         }
+        let made = self.tree.get_or_init(|| self.as_parsed().to_value().map(|tree| Counted::new(tree, weight)));
+        made.as_ref().map(|tree| &tree.held).map_err(Clone::clone)
     }
 }
 
@@ -103,12 +152,12 @@ pub fn too_many_values() -> Unreadable {
 }
 
 /// Refuses a text with more than [`MAX_VALUES`] of these marks outside quotes, before anything is built from it.
-pub fn check_count(text: &str, marks: &[u8], quote: Option<u8>) -> Result<(), Unreadable> {
+pub fn check_count(text: &[u8], marks: &[u8], quote: Option<u8>) -> Result<(), Unreadable> {
     if text.len() <= MAX_VALUES {
         return Ok(());
     }
     let (mut quoted, mut escaped) = (false, false);
-    let mut counted = text.bytes().filter(|byte| {
+    let mut counted = text.iter().copied().filter(|byte| {
         quoted ^= Some(*byte) == quote && !escaped;
         escaped = quoted && *byte == b'\\' && !escaped;
         !quoted && marks.contains(byte)

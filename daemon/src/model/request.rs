@@ -1,14 +1,12 @@
 //! A request and a reply, whatever protocol carried them.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
-use http::{HeaderName, Method, StatusCode};
-use percent_encoding::percent_decode_str;
+use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::Message;
+use super::coding::Decoded;
+use super::{Data, Message, Unreadable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -22,6 +20,8 @@ pub struct Request {
     pub operation: Option<String>,
     pub message: Message,
     pub caller: Option<Caller>,
+    /// Names the HTTP/1.1 connection that it came over, while its caller waits there.
+    pub connection: Option<u64>,
 }
 
 impl Request {
@@ -45,7 +45,7 @@ pub struct Reply {
     #[serde(with = "status_as_number")]
     pub status: StatusCode,
     pub message: Message,
-    /// The body was over the limit, and only its start is here.
+    /// Only the body's start is here. Unless the message has the rest as a stream, that is lost.
     pub cut: bool,
 }
 
@@ -64,23 +64,29 @@ impl Reply {
     pub fn empty(status: StatusCode) -> Self {
         Self::new(status, Message::default())
     }
-}
 
-/// Whether a backend might read the path as climbing out of where it was sent. Some decode `%2F`, take `\` for `/`,
-/// or drop what follows a `;`, before they resolve the dots.
-pub fn has_dot_segment(path: &str) -> bool {
-    let decoded = std::borrow::Cow::from(percent_decode_str(path));
-    let mut segments = decoded.split(|byte| matches!(byte, b'/' | b'\\'));
-    segments.any(|segment| matches!(segment.split(|byte| *byte == b';').next(), Some(b"." | b"..")))
-}
+    /// Whether the end of its body is gone for good.
+    pub fn is_incomplete(&self) -> bool {
+        self.cut && self.message.rest.is_none()
+    }
 
-/// Whether a header's value lets its holder act as someone else.
-pub fn is_credential(name: &HeaderName) -> bool {
-    static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-        AhoCorasick::new(["authorization", "cookie", "api-key", "apikey", "token", "secret", "password", "-auth"])
-            .expect("a few short words always compile")
-    });
-    MARKS.is_match(name.as_str()) && !name.as_str().ends_with("-authenticate")
+    /// A backend may send anything under any label. A file, or an error page, simply has no data.
+    pub fn data(&self) -> Result<Option<Data<'_>>, Unreadable> {
+        let data = self.whole().and_then(Message::data_as_parsed);
+        if data.is_err() && !(self.status.is_success() && self.message.looks_like_data()) { Ok(None) } else { data }
+    }
+
+    pub fn text(&self) -> Result<Decoded<'_>, Unreadable> {
+        self.whole()?.damaged_text()
+    }
+
+    fn whole(&self) -> Result<&Message, Unreadable> {
+        if self.cut {
+            Err(Unreadable("is over max_body, so only its start was read".into()))
+        } else {
+            Ok(&self.message)
+        }
+    }
 }
 
 mod status_as_number {
@@ -93,20 +99,5 @@ mod status_as_number {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StatusCode, D::Error> {
         StatusCode::from_u16(u16::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::has_dot_segment;
-
-    #[test]
-    fn dot_segments_are_found_however_they_are_written() {
-        for path in ["/a/../b", "/a/.", "/%2e%2E/b", "/a%2F..%2Fb", "/a/..;x/b", "/a\\..\\b"] {
-            assert!(has_dot_segment(path), "{path}");
-        }
-        for path in ["/a/.well-known", "/a/.../b", "/v1.2/a..b"] {
-            assert!(!has_dot_segment(path), "{path}");
-        }
     }
 }

@@ -1,8 +1,10 @@
 //! XML as data.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use quick_xml::events::Event;
+use regex::{Captures, Regex};
 use roxmltree::{Document, Node};
 use serde_json::{Map, Value};
 
@@ -15,6 +17,7 @@ pub const MAX_DEPTH: usize = 128;
 const MAX_ATTRIBUTES: usize = 512;
 
 pub fn declared_encoding(bytes: &[u8]) -> Option<String> {
+    let bytes = bytes.trim_ascii_start();
     if !bytes.starts_with(b"<?xml") {
         return None;
     }
@@ -32,6 +35,20 @@ pub fn parse(text: &str) -> Result<Document<'_>, Unreadable> {
         roxmltree::Error::DtdDetected => Unreadable("has a DTD, which is not allowed".into()),
         _ => invalid(cause),
     })
+}
+
+/// The text without the stray characters that real servers write: any outside the markup are dropped, and any inside
+/// that XML cannot hold become U+FFFD. So do a bare `&` and an entity that XML does not define.
+pub fn repaired(text: &str) -> String {
+    static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?s)<!\[CDATA\[.*?(?:\]\]>|$)|<!--.*?(?:-->|$)|&(?:#?[[:alnum:]]+;)?").expect("it is valid")
+    });
+    let markup = text.find('<').zip(text.rfind('>')).and_then(|(start, end)| text.get(start..=end)).unwrap_or(text);
+    let repair = |found: &Captures<'_>| {
+        let is_sound = |entity| quick_xml::escape::unescape(entity).is_ok_and(|text| !text.contains(cannot_hold));
+        if found[0].starts_with('<') || is_sound(&found[0]) { found[0].to_owned() } else { "\u{fffd}".into() }
+    };
+    SUSPECT.replace_all(markup, repair).replace(cannot_hold, "\u{fffd}")
 }
 
 fn invalid(cause: impl ToString) -> Unreadable {
@@ -94,16 +111,36 @@ pub fn escape_lossy(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// An element's children by local name, or its text if it has none.
+/// Marks an attribute's name in [`element_data`]. No element's name can start with it.
+pub const ATTRIBUTE: char = '@';
+/// In [`element_data`], the text of an element that has attributes and no children.
+pub const TEXT: &str = "#text";
+
+/// An element's children and attributes by local name, or its text if it has neither.
 pub fn element_data(element: Node<'_, '_>) -> Value {
     let mut fields = Map::new();
     for child in element.children().filter(Node::is_element) {
         add_field(&mut fields, child.tag_name().name(), element_data(child));
     }
-    if fields.is_empty() {
+    if fields.is_empty() && element.attributes().len() == 0 {
         return text(element).into();
+    } else if fields.is_empty() {
+        fields.insert(TEXT.into(), text(element).into());
     }
+    fields.extend(element.attributes().map(|found| (format!("{ATTRIBUTE}{}", found.name()), found.value().into())));
     Value::Object(fields)
+}
+
+/// From [`element_data`] to the children alone, and the text of those that have none.
+pub fn without_attributes(data: &Value) -> Value {
+    match data.get(TEXT).unwrap_or(data) {
+        Value::Array(elements) => elements.iter().map(without_attributes).collect(),
+        Value::Object(fields) => {
+            let children = fields.iter().filter(|(name, _)| !name.starts_with(ATTRIBUTE));
+            children.map(|(name, child)| (name.as_str(), without_attributes(child))).collect()
+        }
+        text => text.clone(),
+    }
 }
 
 /// A name that repeats gets a list.

@@ -4,32 +4,29 @@
 //! [`Failure::NotSent`] is certain, and everything else that goes wrong is unknown. Redirects are not followed.
 
 use std::error::Error;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Uri};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
-use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
-use tower_service::Service;
 use url::{Host, Position, Url};
 
-use super::connection::{Broken, Connection, Request};
+use super::connection::{Broken, Connection, Request, User};
+use super::explain::{describe, refused_our_certificate};
 use super::idle::Idle;
-use super::{basic_credentials, tls};
+use super::reply::Arriving;
+use super::upload::Upload;
+use super::{Body, Reading, basic_credentials, case, dial, tls};
 use crate::config::ClientTls;
-use crate::model::{Failure, Reply};
-
-/// For an identity provider's documents.
-const MAX_DOCUMENT: usize = 1 << 20;
+use crate::model::{Failure, Message, Reply};
 
 /// When a call must be over, and how long it was given.
 #[derive(Clone, Copy)]
@@ -48,12 +45,22 @@ impl Deadline {
     }
 }
 
+/// A request, and how its reply is to be read.
+pub struct Exchange {
+    pub method: Method,
+    pub target: Uri,
+    pub message: Message,
+    /// Names the connection of the caller whose request this passes on, if that caller is waiting on it.
+    pub connection: Option<u64>,
+    pub reading: Reading,
+    pub max_body: usize,
+}
+
 pub struct Client {
     url: Url,
-    origin: Uri,
     host: HeaderValue,
     tls: Option<(TlsConnector, ServerName<'static>)>,
-    idle: Idle,
+    idle: Arc<Idle>,
 }
 
 impl Client {
@@ -70,13 +77,7 @@ impl Client {
             _ => None,
         };
         let authority = &url[Position::BeforeHost..Position::AfterPort];
-        Ok(Self {
-            url: url.clone(),
-            origin: Uri::builder().scheme(url.scheme()).authority(authority).path_and_query("/").build()?,
-            host: authority.parse()?,
-            tls,
-            idle: Idle::default(),
-        })
+        Ok(Self { url: url.clone(), host: authority.parse()?, tls, idle: Arc::default() })
     }
 
     /// The user and password in the URL, as an `Authorization` header.
@@ -100,37 +101,29 @@ impl Client {
         target.map(Uri::from).map_err(|cause| Failure::NotSent(format!("the path cannot be sent: {cause}")))
     }
 
-    pub fn request(&self, method: Method, target: Uri, mut headers: HeaderMap, body: Bytes) -> Request {
-        headers.entry(HOST).or_insert_with(|| self.host.clone());
-        // hyper states no length for an empty body, which some servers answer with 411.
-        if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
-            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
-        }
-        let mut request = Request::new(body.into());
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, target, headers);
-        request
-    }
-
-    pub async fn send(&self, mut request: Request, max_body: usize, deadline: Deadline) -> Result<Reply, Failure> {
+    /// `deadline` is for the whole exchange, but a body that streams only has to keep moving.
+    pub async fn send(&self, exchange: Exchange, deadline: Deadline) -> Result<Reply, Failure> {
+        let (caller, reading, max_body) = (exchange.connection, exchange.reading, exchange.max_body);
+        let logs_in = logs_the_connection_in(&exchange.message.headers);
+        let (mut request, upload) = self.request(exchange);
         loop {
-            let (mut connection, is_new) = match self.idle.take() {
-                Some(connection) => (connection, false),
-                // Boxed, or every call would carry the room that a TLS handshake needs.
-                None => match timeout_at(deadline.at, Box::pin(self.connect())).await {
-                    Ok(connected) => (connected.map_err(|cause| Failure::NotSent(describe(&*cause)))?, true),
-                    Err(_) => return Err(Failure::NotSent(deadline.missed("connection"))),
-                },
+            let mut connection = self.connection(caller, deadline).await?;
+            if logs_in {
+                connection.user = caller.map_or(User::Nobody, User::Caller);
+            }
+            let (is_head, was_kept) = (request.method() == Method::HEAD, connection.is_used);
+            let (answered, deadline) = match &upload {
+                None => (timeout_at(deadline.at, connection.ask(request)).await.ok(), deadline),
+                Some(upload) => {
+                    (Box::pin(upload.follow(connection.ask(request), deadline)).await?, Deadline::after(deadline.span))
+                }
             };
-            let exchanged = timeout_at(deadline.at, connection.exchange(request, max_body)).await;
-            return match exchanged.map_err(|_| Failure::TimedOut(deadline.span))? {
-                Ok(reply) if reply.status.is_informational() => {
-                    Err(Failure::Unknown("the backend switched to another protocol".into()))
+            return match answered.ok_or(Failure::TimedOut(deadline.span))? {
+                Ok(response) => {
+                    let arriving = Arriving { connection, idle: &self.idle, is_head, reading, max_body, deadline };
+                    arriving.read(response).await
                 }
-                Ok(reply) => {
-                    self.idle.keep(connection);
-                    Ok(reply)
-                }
-                Err(Broken::Unsent(unsent, _)) if !is_new => {
+                Err(Broken::Unsent(unsent, _)) if was_kept => {
                     request = *unsent;
                     continue;
                 }
@@ -141,31 +134,43 @@ impl Client {
         }
     }
 
-    /// Gets the JSON at the exact URL or, given a form, posts that for it.
-    pub async fn json<T: DeserializeOwned>(
-        &self,
-        form: Option<String>,
-        credentials: Option<HeaderValue>,
-        deadline: Deadline,
-    ) -> anyhow::Result<T> {
-        let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
-        headers.extend(credentials.or_else(|| self.url_credentials()).map(|value| (AUTHORIZATION, value)));
-        let method = if form.is_some() { Method::POST } else { Method::GET };
-        if form.is_some() {
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+    fn request(&self, Exchange { method, target, message, .. }: Exchange) -> (Request, Option<Upload>) {
+        let Message { mut headers, body, spelling, rest, .. } = message;
+        headers.entry(HOST).or_insert_with(|| self.host.clone());
+        // Some firewalls refuse a request that has none.
+        headers
+            .entry(USER_AGENT)
+            .or_insert(const { HeaderValue::from_static(concat!("raincheck/", env!("CARGO_PKG_VERSION"))) });
+        let (upload, rest) = rest.and_then(|rest| rest.take()).map(Upload::of).unzip();
+        let body = Body { start: body, rest };
+        // hyper states no length for an empty body, which some servers answer with 411, and drops a GET's chunks.
+        match body.size_hint().exact() {
+            Some(0) if matches!(method, Method::POST | Method::PUT | Method::PATCH) => {
+                headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+            }
+            Some(_) => {}
+            None => drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
         }
-        let request = self.request(method, self.target("", None)?, headers, form.unwrap_or_default().into());
-        let reply = self.send(request, MAX_DOCUMENT, deadline).await?;
-        anyhow::ensure!(reply.status.is_success(), "HTTP {}", reply.status);
-        // The parser's own error could quote a token.
-        serde_json::from_str(&reply.message.text()?).ok().context("the reply is not the JSON that was expected")
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, target, headers);
+        *request.extensions_mut() = case::extensions(&spelling);
+        (request, upload)
+    }
+
+    /// A connection that was kept, or else a new one.
+    async fn connection(&self, owner: Option<u64>, deadline: Deadline) -> Result<Connection, Failure> {
+        if let Some(connection) = self.idle.take(owner) {
+            return Ok(connection);
+        }
+        // Boxed, or every call would carry the room that a TLS handshake needs.
+        match timeout_at(deadline.at, Box::pin(self.connect())).await {
+            Ok(connected) => connected.map_err(|cause| Failure::NotSent(describe(&*cause))),
+            Err(_) => Err(Failure::NotSent(deadline.missed("connection"))),
+        }
     }
 
     async fn connect(&self) -> Result<Connection, Box<dyn Error + Send + Sync>> {
-        let mut dialler = HttpConnector::new();
-        dialler.enforce_http(false);
-        dialler.set_nodelay(true);
-        let stream = dialler.call(self.origin.clone()).await?.into_inner();
+        let stream = dial(&self.url, if self.tls.is_some() { 443 } else { 80 }).await?;
         Ok(match &self.tls {
             Some((tls, name)) => Connection::over(tls.connect(name.clone(), stream).await?).await?,
             None => Connection::over(stream).await?,
@@ -173,43 +178,10 @@ impl Client {
     }
 }
 
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // An I/O error's `source` skips the error that it wraps.
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
-        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => (*error).source(),
+/// NTLM and Negotiate log a connection in, so that later requests on it need no credentials.
+fn logs_the_connection_in(headers: &HeaderMap) -> bool {
+    let scheme = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split(|byte| *byte == b' ').next());
+    scheme.is_some_and(|scheme| {
+        [&b"ntlm"[..], b"negotiate", b"kerberos"].iter().any(|it| scheme.eq_ignore_ascii_case(it))
     })
-}
-
-/// In TLS 1.3 the server's verdict on a client's certificate comes after the client has started to write.
-fn refused_our_certificate(error: &hyper::Error) -> bool {
-    use rustls::AlertDescription::{BadCertificate, CertificateExpired, CertificateRequired, UnknownCA};
-    causes(error).filter_map(|cause| cause.downcast_ref()).any(|cause| {
-        matches!(
-            cause,
-            rustls::Error::AlertReceived(BadCertificate | CertificateExpired | CertificateRequired | UnknownCA)
-        )
-    })
-}
-
-fn describe(error: &(dyn Error + 'static)) -> String {
-    let root = causes(error).last().unwrap_or(error);
-    if let Some(error) = root.downcast_ref::<rustls::Error>() {
-        return format!("TLS: {error}");
-    }
-    match (root.downcast_ref::<io::Error>(), root.downcast_ref::<hyper::Error>()) {
-        (Some(error), _) if error.raw_os_error().is_some() => {
-            error.to_string().split(" (os error").next().unwrap_or_default().to_lowercase()
-        }
-        (_, Some(error)) if error.is_parse() => format!("the reply is not HTTP: {error}"),
-        (_, Some(error)) if error.is_incomplete_message() => "connection closed with no reply".into(),
-        _ if causes(error).filter_map(|cause| cause.downcast_ref()).any(is_early_end) => {
-            "connection closed before the reply was complete".into()
-        }
-        _ => root.to_string(),
-    }
-}
-
-fn is_early_end(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::UnexpectedEof
 }

@@ -1,12 +1,23 @@
 //! What several modules need of the network: HTTP and AMQP clients, TLS settings and signatures.
 
 pub mod amqp;
+mod body;
+pub mod case;
 mod client;
 mod connection;
+mod dial;
+mod explain;
 mod headers;
 mod idle;
+mod provider;
+mod reply;
 pub mod signature;
 pub mod tls;
+mod tolerant;
+mod upload;
 
-pub use client::{Client, Deadline};
+pub use body::{Body, SHORT_BODY, SHORT_PAUSE};
+pub use client::{Client, Deadline, Exchange};
+pub use dial::dial;
 pub use headers::{basic_credentials, client_credentials, secret_header, strip_hop_by_hop};
+pub use reply::Reading;

@@ -13,6 +13,8 @@ const ID: &str = "webhook-id";
 const TIMESTAMP: &str = "webhook-timestamp";
 /// GitHub also sends a SHA-1 signature, made with the same secret.
 const GITHUB_SHA1: &str = "x-hub-signature";
+/// Svix sends the standard headers with `svix-` in place of `webhook-`.
+const SVIX: &str = "svix-signature";
 /// How far a signature's time may be from ours: the default in both schemes that have one.
 const TOLERANCE_SECONDS: u64 = 300;
 
@@ -45,7 +47,10 @@ impl Signer {
 
     /// Whether one of the signatures is right and recent. There are several while a secret is being changed.
     pub fn verify(&self, headers: &HeaderMap, body: &[u8], now: i64) -> bool {
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let text = |name: &str| {
+            let as_svix = || headers.get(name.replacen("webhook-", "svix-", 1));
+            headers.get(name).or_else(as_svix).and_then(|value| value.to_str().ok()).unwrap_or_default()
+        };
         let separator = if self.scheme == Scheme::Stripe { ',' } else { ' ' };
         let mut offered = text(self.scheme.header()).split(separator).map(str::trim);
         let time = match self.scheme {
@@ -64,6 +69,7 @@ impl Signer {
     pub fn remove(&self, headers: &mut HeaderMap) {
         headers.remove(self.scheme.header());
         headers.remove(GITHUB_SHA1);
+        headers.remove(SVIX);
     }
 
     fn signature(&self, id: &str, time: &str, body: &[u8]) -> String {

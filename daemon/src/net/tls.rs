@@ -1,26 +1,17 @@
 //! From certificate files to rustls settings.
 
-use std::sync::{Arc, LazyLock};
-
-use anyhow::{Context, Result, anyhow, ensure};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use anyhow::{Context, Result, anyhow};
+use raincheck_common::file;
+use raincheck_common::tls::{certificates, client_builder, provider, roots};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use crate::config::{ClientTls, FilePath, ServerTls};
 
-static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Arc::new(roots)
-});
-
 pub fn client_tls(tls: &ClientTls) -> Result<ClientConfig> {
-    let roots = tls.ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), roots)?;
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let builder = builder.with_root_certificates(roots);
+    let builder = client_builder(tls.ca.as_deref())?;
     let Some((cert, key)) = tls.cert.as_ref().zip(tls.key.as_ref()) else { return Ok(builder.with_no_client_auth()) };
     builder.with_client_auth_cert(certificates(cert)?, private_key(key)?).with_context(|| not_a_pair(cert, key))
 }
@@ -42,29 +33,11 @@ pub fn server_tls(tls: &ServerTls) -> Result<ServerConfig> {
     Ok(config)
 }
 
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
-}
-
 fn not_a_pair(cert: &FilePath, key: &FilePath) -> String {
     format!("cannot use the certificate {} with the key {}", cert.display(), key.display())
 }
 
-fn roots(file: &FilePath) -> Result<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    let (usable, _) = roots.add_parsable_certificates(certificates(file)?);
-    ensure!(usable > 0, "{} holds no usable CA certificate", file.display());
-    Ok(Arc::new(roots))
-}
-
-fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
-    let text = file.read_text().map_err(anyhow::Error::msg)?;
-    let chain = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
-    chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| anyhow!("{} is not a PEM certificate", file.display()))
-}
-
-fn private_key(file: &FilePath) -> Result<PrivateKeyDer<'static>> {
-    let text = file.read_text().map_err(anyhow::Error::msg)?;
-    PrivateKeyDer::from_pem_slice(text.as_bytes())
-        .map_err(|_| anyhow!("{} is not an unencrypted PEM private key", file.display()))
+fn private_key(path: &FilePath) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(file::read_pem(path)?.as_bytes())
+        .map_err(|_| anyhow!("{} is not an unencrypted PEM private key", path.display()))
 }

@@ -6,10 +6,13 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::expr::{Escape, Scope, request_document};
+use crate::model::coding::Decoded;
+use crate::model::json::{Flat, Json};
 use crate::model::{Clipboard, Message, Reply};
 use crate::net::strip_hop_by_hop;
 
@@ -34,14 +37,12 @@ struct Answer<'a> {
     /// Kept as written, so that no number is rounded.
     #[serde(borrow)]
     data: Option<&'a RawValue>,
-    clipboard: Option<Written>,
+    /// It is read apart, by a parser to which no name is special.
+    clipboard: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-struct Written(#[serde(deserialize_with = "crate::model::json::object")] Clipboard);
-
 pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>), String> {
-    let text = Message::decode(line, None).map_err(|cause| format!("it {}", cause.0))?;
+    let text = Decoded::new(line, None).whole().map_err(|cause| format!("it {}", cause.0))?;
     if !text.trim_start().starts_with('{') {
         return Err("it is not a JSON object; write logs to standard error".into());
     }
@@ -66,7 +67,19 @@ pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>)
     let mut body = answer.data.map(|data| body(data, &mut headers)).unwrap_or_default();
     let cut = body.len() > max_body;
     body.truncate(max_body);
-    Ok((Reply { status, message: Message::new(headers, body), cut }, answer.clipboard.map(|written| written.0)))
+    Ok((
+        Reply { status, message: Message::new(headers, body), cut },
+        answer.clipboard.map(|_| clipboard(&text)).transpose()?,
+    ))
+}
+
+fn clipboard(answer: &str) -> Result<Clipboard, String> {
+    let written = Flat::parse(answer.to_owned())
+        .and_then(|answer| answer.root().field("clipboard").map(Json::to_value).transpose());
+    match written.map_err(|cause| format!("its clipboard {}", cause.0))? {
+        Some(serde_json::Value::Object(clipboard)) => Ok(clipboard),
+        _ => Err("its clipboard has the wrong type; it must be an object".into()),
+    }
 }
 
 /// JSON, unless the worker gave a string and some other content type.

@@ -146,6 +146,11 @@ impl Session {
         &self.contents.clipboard
     }
 
+    /// A name for it that gives no access to it, unless this request has just started it.
+    pub fn resumed(&self) -> Option<Digest> {
+        (!self.is_new).then(|| crate::model::digest([&self.token[..]]))
+    }
+
     /// Keeps `clipboard`, if there is one, or ends the session. Gives the `Set-Cookie` header, if one is needed.
     pub fn finish(mut self, clipboard: Option<Clipboard>, end: bool) -> Result<Option<HeaderValue>, SessionError> {
         if end {

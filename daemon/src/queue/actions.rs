@@ -75,7 +75,9 @@ impl Reviser {
                 (state.reason, state.expires_at, state.cause) = (None, None, None);
                 progress.forgiven = state.attempts;
                 let outdated = |done: &mut crate::model::Checkpoint| {
-                    *force && plan.is_some_and(|plan| plan.fingerprint(done.step) != Some(done.fingerprint))
+                    *force
+                        && done.step > 0
+                        && plan.is_some_and(|plan| plan.fingerprint(done.step) != Some(done.fingerprint))
                 };
                 progress.edition += u32::from(progress.checkpoint.take_if(outdated).is_some());
                 revision.force = *force;

@@ -9,8 +9,9 @@ use crate::store::{self, Header, Phase, State, Stored};
 
 #[derive(Clone, Copy)]
 pub enum Audience<'a> {
-    /// Whoever sent the request, or a system that the configuration names: nothing is hidden.
+    /// Whoever sent the request: nothing is hidden.
     Caller,
+    /// Also a system that is notified.
     Administrator(Mask<'a>),
     /// No ID, result or key, and the cause in place of an error, which may quote a result.
     Observer,

@@ -38,7 +38,7 @@ use lookups::Lookups;
 pub use mask::{Mask, Sent};
 use parking_lot::Mutex;
 pub use portable::{export, import};
-pub use stored::{Entry, Facts, Progress, Unpacked};
+pub use stored::{CallerKey, Entry, Facts, Progress, Unpacked};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 pub use watchers::Watcher;

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::stored::encode;
 use super::{Audience, Entry, Facts, Progress, Unpacked, Work, cause_of, detail};
-use crate::model::{Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Target, TargetKind};
+use crate::model::{
+    Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Spelling, Target, TargetKind,
+};
 use crate::store::{self, Header, Item, Order, Phase, State, Stored};
 
 /// What an export holds beside the fields that people read. It is written as an array, like the stored values.
@@ -31,6 +33,10 @@ struct Internal {
     sensitive_headers: Vec<String>,
     #[serde(default)]
     echoes: Vec<std::ops::Range<usize>>,
+    #[serde(default)]
+    spelling: Spelling,
+    #[serde(default)]
+    properties: Option<std::sync::Arc<bytes::Bytes>>,
 }
 
 pub fn export(stored: &Stored) -> store::Result<Record> {
@@ -53,6 +59,8 @@ pub fn export(stored: &Stored) -> store::Result<Record> {
         edition: progress.edition,
         quiet: progress.quiet,
         echoes: progress.echoes,
+        spelling: request.message.spelling,
+        properties: request.message.properties,
     };
     Ok(Record {
         item,
@@ -96,13 +104,27 @@ pub fn import(record: Record) -> anyhow::Result<Item> {
             cut: reply.cut,
         })
     });
-    let Internal { facts, caller, dedupe, checkpoint, forgiven, edition, quiet, sensitive_headers, echoes, .. } =
-        internal;
+    let Internal {
+        facts,
+        caller,
+        dedupe,
+        checkpoint,
+        forgiven,
+        edition,
+        quiet,
+        sensitive_headers,
+        echoes,
+        spelling,
+        properties,
+        ..
+    } = internal;
     let (history, result) = (history.into_iter().map(entry).collect(), result.transpose()?);
     let progress = Progress { history, result, checkpoint, forgiven, edition, quiet, echoes, ..Progress::default() };
     let RequestView { method, path, query, headers, body, params, operation, .. } = request;
-    let message = message(headers, body, &sensitive_headers)?;
-    let request = Request { method: method.parse()?, path, query, params, operation, message, caller };
+    let mut message = message(headers, body, &sensitive_headers)?;
+    (message.spelling, message.properties) = (spelling, properties);
+    let request =
+        Request { method: method.parse()?, path, query, params, operation, message, caller, connection: None };
     let header = Header { id, created_at: item.created_at.timestamp_millis(), dedupe, order_key: item.key };
     Ok(Work { header, state, content: Unpacked { request, facts, progress } }.pack())
 }

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -12,7 +13,8 @@ use raincheck_common::item::Verdict;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Caller, Checkpoint, Clipboard, Digest, Message, Millis, Name, Reply, Request, headers_as_pairs, is_credential,
+    Caller, Checkpoint, Clipboard, Digest, Message, Millis, Name, Reply, Request, Spelling, headers_as_pairs,
+    is_credential,
 };
 use crate::store::{Error, Item};
 
@@ -26,7 +28,7 @@ pub struct Facts {
     /// Of the request, if a repeat of its idempotency key must be the same request.
     pub fingerprint: Option<Digest>,
     /// The clipboard that its activity starts with.
-    #[serde(deserialize_with = "crate::model::json::object")]
+    #[serde(with = "crate::model::clipboard")]
     pub clipboard: Clipboard,
     /// Its `on_unknown` was `break`, for a node that must settle its attempt without knowing its service.
     pub break_on_unknown: bool,
@@ -34,9 +36,23 @@ pub struct Facts {
     pub awaited: bool,
     /// Its first try is made for a waiting caller, and it is deleted if that try's failure is handed back.
     pub provisional: bool,
+    /// If it came with an idempotency key: what its calls' keys are made from. Otherwise they are made from its ID.
+    #[serde(default)]
+    pub caller_key: Option<CallerKey>,
+    /// Of the headers that tell its sender from others, if it has a key and the daemon does not check who sent it.
+    #[serde(default)]
+    pub sender: Option<Digest>,
     /// The try that is ending was its only one, whatever its processor allows. A later attempt does not see this.
     #[serde(skip)]
     pub last_try: bool,
+}
+
+/// It is settled once, so that a change to the configuration does not change the keys of an item that is under way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallerKey {
+    pub seed: Digest,
+    /// The connectors to which `forward` passes the caller's own header.
+    pub passed_to: Vec<Name>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +66,10 @@ struct Head<'a> {
     headers: Cow<'a, HeaderMap>,
     caller: Cow<'a, Option<Caller>>,
     facts: Cow<'a, Facts>,
+    #[serde(default)]
+    spelling: Spelling,
+    #[serde(default)]
+    properties: Option<Arc<Bytes>>,
 }
 
 fn owned_headers<'de, 'a, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cow<'a, HeaderMap>, D::Error> {
@@ -141,14 +161,17 @@ impl Unpacked {
         let progress = Progress::decode(&item.state.progress)?;
         let mut headers = head.headers.into_owned();
         headers.extend(progress.credentials.clone());
+        let mut message = Message::new(headers, item.body.clone());
+        (message.spelling, message.properties) = (head.spelling, head.properties);
         let request = Request {
             method: head.method.parse().map_err(damaged)?,
             path: head.path.to_owned(),
             query: head.query.map(str::to_owned),
             params: head.params.into_owned(),
             operation: head.operation.map(str::to_owned),
-            message: Message::new(headers, item.body.clone()),
+            message,
             caller: head.caller.into_owned(),
+            connection: None,
         };
         Ok(Self { request, facts: head.facts.into_owned(), progress })
     }
@@ -178,6 +201,8 @@ impl Unpacked {
             },
             caller: Cow::Borrowed(&request.caller),
             facts: Cow::Borrowed(&self.facts),
+            spelling: request.message.spelling.clone(),
+            properties: request.message.properties.clone(),
         })
     }
 }

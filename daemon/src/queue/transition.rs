@@ -27,7 +27,7 @@ pub fn after_attempt(
 ) -> State {
     let Outcome { ending, mut reply, error, checkpoint, credentials } = outcome;
     let mut state = State { phase: Phase::Waiting, runner: None, ..running.clone() };
-    progress.checkpoint = Some(checkpoint).filter(|checkpoint| checkpoint.step > 0);
+    progress.checkpoint = Some(checkpoint).filter(|checkpoint| !checkpoint.is_at_start());
     let verdict = ending.verdict();
     let (fatal, after) = match ending {
         Ending::Held { wait, whole_lane } => {

@@ -7,7 +7,7 @@ use raincheck_common::item::Reason;
 
 use super::document::{Audience, status_document};
 use super::transition::{Moment, after_attempt};
-use super::{Facts, Progress, Queue, Unpacked, cause_of};
+use super::{CallerKey, Facts, Mask, Progress, Queue, Unpacked, cause_of};
 use crate::config::{Config, OnUnknown, Plan, Processor};
 use crate::expr::Scope;
 use crate::model::{
@@ -141,7 +141,8 @@ impl Queue {
     /// The items for the calls that an activity queued. They may be looked up by whoever may look up its request.
     pub fn queued_calls(&self, config: &Config, facts: &Facts, calls: Vec<QueuedCall>) -> Vec<Item> {
         let item = |call: QueuedCall| {
-            let facts = Facts { package: facts.package.clone(), owner: facts.owner, ..Facts::default() };
+            let caller_key = call.key_seed.map(|seed| CallerKey { seed, passed_to: Vec::new() });
+            let facts = Facts { package: facts.package.clone(), owner: facts.owner, caller_key, ..Facts::default() };
             let keys = Keys { order: call.order_key, dedupe: None };
             // Its step is among those finished, whose connectors a checkpoint's fingerprint vouches for.
             let plan = config.plan(TargetKind::Connector, &call.connector)?;
@@ -201,7 +202,8 @@ impl Queue {
     ) -> Option<Item> {
         let connector = policy.notify.as_ref().filter(|_| !state.phase.is_pending() && !progress.quiet)?;
         let plan = config.plan(TargetKind::Connector, connector)?;
-        let document = serde_json::to_vec(&status_document(header, state, progress, Audience::Caller)).ok()?;
+        let audience = Audience::Administrator(Mask::of(config, &state.lane.target));
+        let document = serde_json::to_vec(&status_document(header, state, progress, audience)).ok()?;
         let request = Request {
             method: Method::POST,
             message: Message::typed("application/json", document),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode};
 use raincheck_common::item::Status;
 
-use crate::activity::Found;
+use crate::activity::{Found, Runtime, fate_of};
 use crate::config::{Occasion, Plan};
 use crate::expr::{ExprError, Scope};
+use crate::metrics::Fate;
 use crate::model::soap::Fault;
 use crate::model::{Ending, ItemId, Message, Outcome, Reply, Request};
 use crate::store::{self, Phase};
@@ -45,6 +46,19 @@ impl Problem {
 
     pub fn unavailable(text: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+
+    /// For a result that is cut: a part of a body is never served as if it were all of it.
+    pub fn result_too_long(status: StatusCode) -> Self {
+        let text = format!(
+            "the request was carried out, with the status {}, but its result is over max_body and was not kept",
+            status.as_u16()
+        );
+        Self::new(StatusCode::BAD_GATEWAY, text)
+    }
+
+    pub(super) fn fate(&self) -> Fate {
+        fate_of(self.status, false)
     }
 
     fn occasion(&self) -> Occasion {
@@ -158,6 +172,11 @@ fn find_row(plan: &Plan, answer: &Answer, scope: Scope<'_>) -> Result<Option<Row
 /// For a request that a protocol turns away before it is submitted.
 pub fn refuse(plan: &Plan, request: &Request, problem: Problem) -> Answered {
     Answered::new(plan, Answer::Problem(problem), Scope::new(request, ItemId { seq: 0, secret: [0; 12] }))
+}
+
+/// Counts such a request towards its service's health.
+pub fn note_refusal(runtime: &Runtime, plan: &Plan, problem: &Problem) {
+    runtime.services.get(plan.target.name()).into_iter().for_each(|(_, meter)| meter.intake.record(problem.fate()));
 }
 
 /// What a caller who had waited for this item would have been told. `plan` is its service's, if that is known here.

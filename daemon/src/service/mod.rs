@@ -5,13 +5,14 @@
 
 mod admit;
 mod answer;
+mod keys;
 mod line;
 mod repeat;
 mod submit;
 mod trial;
 mod unattended;
 
-pub use answer::{Answer, Answered, Problem, Row, refuse, stored_answer};
+pub use answer::{Answer, Answered, Problem, Row, note_refusal, refuse, stored_answer};
 pub use line::{Line, Untaken};
 pub use submit::{Submission, submit};
 pub use trial::{Tried, trial};

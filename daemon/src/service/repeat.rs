@@ -6,23 +6,29 @@ use http::StatusCode;
 use raincheck_common::item::Status;
 use tokio::time::Instant;
 
-use super::Problem;
+use super::{Problem, keys};
 use crate::activity::{Engine, Found};
-use crate::model::Digest;
+use crate::queue::{Facts, Unpacked, Work};
 use crate::store::Phase;
 
 /// How long a repeat waits for the first request's own caller to be answered.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
 
-/// The first request's item, or `None` if that has gone and freed the key.
-pub async fn first_request(engine: &Engine, seq: i64, fingerprint: Option<Digest>) -> Result<Option<Found>, Problem> {
+/// The first request's item, or `None` if `work` is to be offered to the store again. Then either that item has gone and
+/// freed the key, or it is another sender's, and `work` has been given a key of its own.
+pub async fn first_request(engine: &Engine, seq: i64, work: &mut Work) -> Result<Option<Found>, Problem> {
+    let Unpacked { request, facts: Facts { sender, fingerprint, .. }, .. } = &work.content;
     let began = Instant::now();
     let mut stored = engine.queue.lookups.peek(seq).await?;
     loop {
         let Some(found) = stored.map(Found::new).transpose()? else { return Ok(None) };
         let (state, facts) = (&found.stored.item.state, &found.content.facts);
-        if facts.fingerprint != fingerprint {
+        if !keys::is_same_sender(&found, request, *sender) {
+            work.header.dedupe = work.header.dedupe.map(|dedupe| keys::apart(dedupe, request, *sender));
+            return Ok(None);
+        }
+        if facts.fingerprint != *fingerprint {
             let text = "this Idempotency-Key was used for a different request";
             return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, text));
         }

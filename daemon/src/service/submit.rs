@@ -8,13 +8,14 @@ use raincheck_common::overview::PoolKind;
 use tokio::time::{Instant, timeout_at};
 
 use super::admit::{Admitted, admit};
+use super::keys::Sender;
 use super::repeat::{first_request, receipt_status};
 use super::{Answer, Answered, Problem, refuse, stored_answer};
-use crate::activity::{Attempt, Engine, Found, Runtime};
+use crate::activity::{Attempt, Engine, Found, Runtime, Waiting};
 use crate::auth::Identity;
 use crate::config::{Mode, OnUnknown, Plan};
 use crate::expr::Scope;
-use crate::metrics::Mark;
+use crate::metrics::{Fate, Mark};
 use crate::model::{Ending, ItemId, Outcome, Request};
 use crate::package::{Package, Requestor};
 use crate::queue::{Facts, Start, Watcher, Work};
@@ -45,7 +46,10 @@ pub(super) fn measure(runtime: &Runtime, plan: &Plan, began: Instant, answer: &A
         Answer::Receipt { .. } => Mark::Queued,
         _ => Mark::Failed,
     };
-    runtime.services.get(plan.target.name()).into_iter().for_each(|(_, meter)| meter.record(began.elapsed(), mark));
+    if let Some((_, meter)) = runtime.services.get(plan.target.name()) {
+        meter.record(began.elapsed(), mark);
+        meter.intake.record(if let Answer::Problem(problem) = answer { problem.fate() } else { Fate::Served });
+    }
 }
 
 async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Submission) -> Answered {
@@ -64,20 +68,14 @@ async fn answer(engine: &Engine, runtime: &Runtime, plan: &Plan, submission: Sub
     };
     let (id, clipboard) = (engine.queue.store.mint(), session.as_ref().map(|session| session.clipboard()));
     let scope = Scope { clipboard, ..Scope::new(&request, id) };
-    let Admitted { mode, queue, keys, fingerprint } =
-        match admit(plan, service, &scope, &identity.key_scope, prefer_async) {
+    let sender = Sender { identity: &identity, session: session.as_ref().and_then(|session| session.resumed()) };
+    let Admitted { mode, queue, keys, facts } =
+        match admit(&runtime.config, plan, service, &scope, sender, prefer_async) {
             Ok(admitted) => admitted,
             Err(problem) => return Answered::new(plan, Answer::Problem(problem), scope),
         };
     let (clipboard, awaited) = (clipboard.cloned().unwrap_or_default(), wait.is_some());
-    let facts = Facts {
-        package: plan.package.clone(),
-        owner: identity.owner,
-        fingerprint,
-        clipboard,
-        awaited,
-        ..Facts::default()
-    };
+    let facts = Facts { owner: identity.owner, clipboard, awaited, ..facts };
     let work = Work::new(plan, id, queue, request, facts, keys, engine.queue.now());
     let mut call = Call { engine, runtime, plan, package, mode, work, tried: None };
 
@@ -129,7 +127,7 @@ impl Call<'_> {
         }
     }
 
-    /// `None` if it was a repeat of a request that has since failed and gone.
+    /// `None` if its key was taken by another sender, or by a request that has since failed and gone.
     async fn run_unless_key_is_freed(&mut self) -> Result<Option<Told>, Problem> {
         let requestor = if self.may_try() { self.package.requestor(PoolKind::Service).await } else { None };
         if requestor.is_none() && self.mode == Mode::Sync {
@@ -152,7 +150,7 @@ impl Call<'_> {
             Placed::Duplicate(seq) => {
                 // It may wait a while, and a client that keeps repeating must not empty the pool.
                 drop(requestor);
-                let first = Box::pin(first_request(self.engine, seq, self.work.content.facts.fingerprint)).await?;
+                let first = Box::pin(first_request(self.engine, seq, &mut self.work)).await?;
                 Ok(first.map(|first| Told::Repeat(Box::new(first))))
             }
             Placed::Full | Placed::Nothing => Err(self.queue_is_full()),
@@ -219,7 +217,12 @@ impl Call<'_> {
     }
 
     pub fn attempt(&self, requestor: Option<Requestor>) -> Attempt<'_> {
-        let attempt = Attempt::new(self.engine, self.runtime, self.plan, &self.work, requestor);
+        let waiting = match &self.plan.service {
+            Some(service) if service.amqp.is_some() => Waiting::Nobody,
+            _ if self.work.state.phase == Phase::Running => Waiting::CallerAndStore,
+            _ => Waiting::Caller,
+        };
+        let attempt = Attempt::new(self.engine, self.runtime, self.plan, &self.work, requestor).awaited_by(waiting);
         // A caller who cannot be given a receipt waits for a rate as long as for a requestor.
         match self.mode {
             Mode::Sync => attempt.with_patience(self.package.config.max_wait().unwrap_or(Duration::from_secs(3600))),

@@ -5,11 +5,13 @@ use raincheck_common::trial::{Evaluation, TrialStep};
 
 use super::Problem;
 use super::admit::admit;
+use super::keys::Sender;
 use crate::activity::{Attempt, Engine, Runtime};
+use crate::auth::Identity;
 use crate::config::{Mode, Plan};
 use crate::expr::{Expr, Scope};
-use crate::model::{Digest, Ending, Outcome, Request};
-use crate::queue::{Facts, Work};
+use crate::model::{Ending, Outcome, Request};
+use crate::queue::Work;
 
 pub struct Tried {
     pub conditions: Vec<Evaluation>,
@@ -25,7 +27,8 @@ pub async fn trial(engine: &Engine, runtime: &Runtime, plan: &Plan, mut request:
     };
     service.read_soap(&mut request).map_err(|cause| Problem::new(http::StatusCode::BAD_REQUEST, cause))?;
     let scope = Scope::new(&request, engine.queue.store.mint());
-    let admitted = admit(plan, service, &scope, &Digest::default(), false)?;
+    let admitted =
+        admit(&runtime.config, plan, service, &scope, Sender { identity: &Identity::default(), session: None }, false)?;
     let routes = plan.processor.queues.iter().map(|route| ("a queue's when", &route.when));
     let early = [
         ("async_when", &service.async_when),
@@ -34,15 +37,13 @@ pub async fn trial(engine: &Engine, runtime: &Runtime, plan: &Plan, mut request:
     ];
     let evaluate = |(name, expr): (&'static str, &Option<Expr>)| {
         let expr = expr.as_ref()?;
-        let value =
-            expr.value(name, &scope).map_or_else(|error| format!("false ({})", error.cause), |value| value.to_string());
+        let value = expr.json(name, &scope).unwrap_or_else(|error| format!("false ({})", error.cause));
         Some(Evaluation { name: name.into(), expression: expr.source().into(), value })
     };
     let conditions = early.into_iter().chain(routes).filter_map(evaluate).collect();
 
-    let (id, queue, facts) =
-        (scope.id, admitted.queue.clone(), Facts { package: plan.package.clone(), ..Facts::default() });
-    let mut work = Work::new(plan, id, admitted.queue, request, facts, admitted.keys, engine.queue.now());
+    let (id, queue) = (scope.id, admitted.queue.clone());
+    let mut work = Work::new(plan, id, admitted.queue, request, admitted.facts, admitted.keys, engine.queue.now());
     work.state.attempts = 1;
     let requestor =
         package.requestor(PoolKind::Service).await.ok_or_else(|| Problem::unavailable("every requestor is busy"))?;

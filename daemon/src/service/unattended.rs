@@ -10,16 +10,18 @@ use raincheck_common::overview::PoolKind;
 use tokio::time::Instant;
 
 use super::admit::{Admitted, admit};
+use super::keys::Sender;
 use super::line::{Line, Turn, Untaken};
 use super::repeat::first_request;
 use super::submit::{Call, measure};
 use super::{Answer, Answered, Problem};
 use crate::activity::{Engine, Runtime};
+use crate::auth::Identity;
 use crate::config::{Mode, OnUnknown, Plan};
 use crate::expr::Scope;
 use crate::model::{Digest, Ending, ItemId, Outcome, Request, digest, header};
 use crate::package::Requestor;
-use crate::queue::{Facts, Keys, Start, Work};
+use crate::queue::{CallerKey, Facts, Keys, Start, Work};
 use crate::store::{self, Phase, Placed, Write};
 
 /// A message whose work is done or stored.
@@ -44,13 +46,14 @@ pub async fn take(
     let (id, message) = (engine.queue.store.mint(), &request.message);
     let same_message = (message.headers.get(header::MESSAGE_ID))
         .map(|message_id| digest([plan.target.0.as_bytes(), b"message", message_id.as_bytes(), &message.body]));
+    let sender = Sender { identity: &Identity::default(), session: None };
     let admitted =
-        defect.map_or_else(|| admit(plan, service, &Scope::new(&request, id), &Digest::default(), false), Err);
-    let (Admitted { mode, queue, keys, fingerprint }, refusal) = match admitted {
+        defect.map_or_else(|| admit(&runtime.config, plan, service, &Scope::new(&request, id), sender, false), Err);
+    let (Admitted { mode, queue, keys, mut facts }, refusal) = match admitted {
         Ok(admitted) => (admitted, None),
         Err(problem) => (Admitted::plain(plan), Some(problem)),
     };
-    let facts = Facts { package: plan.package.clone(), fingerprint, ..Facts::default() };
+    facts.caller_key = facts.caller_key.or(same_message.map(|seed| CallerKey { seed, passed_to: Vec::new() }));
     let keys = Keys { dedupe: keys.dedupe.or(same_message), ..keys };
     let work = Work::new(plan, id, queue, request, facts, keys, engine.queue.now());
     let call = Call { engine, runtime, plan, package, mode, work, tried: None };
@@ -188,9 +191,9 @@ impl<'a> Unattended<'a> {
         self.taken(answer, is_kept)
     }
 
-    /// `None` if the first message's item has gone, or cannot be read just now.
+    /// `None` if the first message's item has gone, is another sender's, or cannot be read just now.
     async fn repeat_of(&mut self, seq: i64) -> Result<Option<Taken>, Untaken> {
-        match first_request(self.call.engine, seq, self.call.work.content.facts.fingerprint).await {
+        match first_request(self.call.engine, seq, &mut self.call.work).await {
             Ok(first) => Ok(first.map(|first| {
                 let item = Some(first.stored.item.header.id);
                 Taken { answered: self.call.repeated(first), item }

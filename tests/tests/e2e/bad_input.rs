@@ -12,7 +12,7 @@ fn a_bad_file_stops_the_start_and_says_where_and_why() {
         (front.clone().service("mode = 'asynch'"), "async"),
         (front.clone().service("queue_when = 'result.status =='"), "result.status =="),
         (front.clone().service("queue_when = 'request.data.big'"), "async_when"),
-        (front.clone().service("rest = 'GET /_mine'"), "/_"),
+        (front.clone().service("rest = 'GET /_items/mine'"), "/_"),
         (front.clone().service("schema = 'absent.json'"), "absent.json"),
         (front.clone().connector("timeout = 'soon'"), "soon"),
         (front.clone().connector("url = { env = 'CORE_URL_THAT_IS_UNSET' }"), "CORE_URL_THAT_IS_UNSET"),

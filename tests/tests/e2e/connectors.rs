@@ -114,7 +114,7 @@ fn a_backend_may_insist_on_a_client_certificate() {
     let windows = |pem: String| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
     let daemon = Daemon::new(&front).file("ca.pem", windows(authority.pem()));
     let daemon = daemon.file("cert.pem", windows(identity.cert)).file("key.pem", windows(identity.key)).started();
-    assert!(never_sent(&daemon).contains("TLS: invalid peer certificate"));
+    assert!(never_sent(&daemon).contains("TLS: the server's certificate is not from a trusted CA; name"));
     daemon.reload(front.clone().connector("tls = { ca = 'ca.pem' }"));
     daemon.broken(&daemon.loan().send().receipt());
     assert_eq!(backend.count(), 0);

@@ -96,3 +96,92 @@ fn a_service_that_cannot_queue_leaves_the_key_to_the_backend() {
     assert_eq!([(); 2].map(|()| keyed(&daemon, "/loans/1").send().status), [200, 200]);
     assert_eq!(backend.calls().iter().map(|call| call.header("idempotency-key")).collect::<Vec<_>>(), ["once"; 2]);
 }
+
+fn keys(backend: &Backend, path: &str) -> std::collections::BTreeSet<String> {
+    backend
+        .calls()
+        .iter()
+        .filter(|call| call.path == path)
+        .map(|call| call.header("idempotency-key").to_owned())
+        .collect()
+}
+
+#[test]
+fn callers_who_differ_in_any_steady_header_share_no_reply() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error"));
+    for header in ["cookie", "x-api-key", "x-tenant", "host"] {
+        let (before, send) = (backend.count(), |who: &str, nth: u8| {
+            let request = keyed(&daemon, "/loans/1").header(header, who).header("x-request-id", nth.to_string());
+            assert_eq!(request.header("x-retry-count", nth.to_string()).send().status, 200);
+        });
+        (0..3).for_each(|nth| ["ann", "bob"].into_iter().for_each(|who| send(who, nth)));
+        assert_eq!(backend.count() - before, 2, "{header}");
+    }
+    assert_eq!(keys(&backend, "/loans/1"), ["once".to_owned()].into());
+}
+
+#[test]
+fn a_resend_reaches_each_step_under_the_same_key_whatever_became_of_the_first() {
+    for mode in ["sync", "queue-on-error"] {
+        let backend = Backend::start();
+        backend.answer(|call| if call.header("x-fail") == "yes" { 409 } else { 200 });
+        let steps = "{ call = 'core', path = '/charge' }, { call = 'core', path = '/tell', mode = 'queue' }, { forward = 'core' }";
+        let front = Front::new(&backend, mode).steps(steps).connector("auth = { type = 'bearer', token = 'ours' }");
+        let daemon = Daemon::start(front.processor("keep_succeeded = false"));
+        for (token, fail, status) in [("old", "yes", 409), ("new", "no", 200), ("new", "no", 200)] {
+            assert_eq!(
+                keyed(&daemon, "/loans/1").header("authorization", token).header("x-fail", fail).send().status,
+                status
+            );
+        }
+        backend.wait_for(8);
+        let all: Vec<_> = ["/charge", "/tell", "/loans/1"].into_iter().flat_map(|path| keys(&backend, path)).collect();
+        assert!(all.len() == 3 && all[0] != all[1] && all[1] != all[2] && !all.contains(&"once".into()), "{all:?}");
+    }
+}
+
+#[test]
+fn checked_callers_and_sessions_do_not_share_a_key_at_the_backend() {
+    let backend = Backend::start();
+    let people = [operator("ann", "a", "g"), operator("bob", "b", "g")].concat();
+    let daemon = Daemon::start(Front::new(&backend, "sync").package("auth = 'basic'").and(people));
+    for (user, password) in [("ann", "a"), ("bob", "b"), ("ann", "a")] {
+        keyed(&daemon, "/loans/1").basic(user, password).send();
+    }
+    assert_eq!((backend.count(), keys(&backend, "/loans/1").len()), (3, 2));
+
+    let steps = "{ set = { seen = 'true' } }, { forward = 'core' }";
+    daemon.reload(Front::new(&backend, "queue-on-error").package("stateful = true").steps(steps));
+    for _ in 0..2 {
+        let started = daemon.loan().send();
+        let cookie = started.header("set-cookie").split(';').next().unwrap();
+        (0..2).for_each(|_| assert_eq!(keyed(&daemon, "/loans/2").header("cookie", cookie).send().status, 200));
+    }
+    assert_eq!((backend.count(), keys(&backend, "/loans/2").len()), (7, 2));
+}
+
+#[test]
+fn a_key_from_an_expression_belongs_to_its_credentials() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "async").service("idempotency_key = 'request.data.sum'"));
+    let ids =
+        ["a", "b", "a"].map(|key| daemon.loan().json(json!({ "sum": 5 })).header("x-api-key", key).send().receipt());
+    assert!(ids[0] != ids[1] && ids[0] == ids[2]);
+}
+
+#[test]
+fn an_item_keeps_its_key_through_a_reload_and_gets_a_new_one_from_an_edit() {
+    let backend = Backend::start();
+    backend.always(422);
+    let front = Front::new(&backend, "async");
+    let daemon = Daemon::start(&front);
+    let id = daemon.broken(&keyed(&daemon, "/loans/1").send().receipt()).id;
+    daemon.reload(front.connector("auth = { type = 'bearer', token = 'ours' }"));
+    daemon.ask(["items", "requeue", &id]);
+    assert_eq!(backend.wait_for(2)[1].header("idempotency-key"), "once");
+    daemon.broken(&id);
+    daemon.command_with(["items", "edit", &id, "--body", "-"], "{}").ok();
+    daemon.ask(["items", "requeue", &id]);
+    assert!(!["", "once"].contains(&backend.wait_for(3)[2].header("idempotency-key")));
+}

@@ -154,7 +154,34 @@ fn a_backend_that_fails_every_call_is_warned_of_until_one_succeeds() {
         daemon.post("/loans/1", json!({}));
         daemon.overview().warnings.iter().map(|warning| warning.code).collect::<Vec<_>>()
     };
-    until_equal(codes_after_a_call, [WarningCode::ConnectorFailing]);
+    until_equal(codes_after_a_call, [WarningCode::ConnectorFailing, WarningCode::ServiceFailing]);
     backend.always(200);
     until_equal(codes_after_a_call, []);
+}
+
+#[test]
+fn failures_are_critical_unless_they_may_be_the_callers_own() {
+    use raincheck_common::overview::Level::{Critical, Warning};
+    let own_key = "auth = { type = 'bearer', token = 'expired' }";
+    let not_ok = "queue_when = 'result.data.ok != true'";
+    let checked = "auth = 'passthrough'";
+    for (status, connector, package, expected) in [
+        (401, own_key, "", &[("connector core", Critical), ("service loan", Critical)][..]),
+        (200, not_ok, "", &[("connector core", Critical), ("service loan", Critical)]),
+        (401, "", "", &[("connector core", Warning), ("service loan", Warning)]),
+        (200, "", checked, &[("service loan", Warning)]),
+    ] {
+        let backend = Backend::start();
+        backend.always(status);
+        let front = Front::new(&backend, "queue-on-error").connector(connector).package(package);
+        let daemon = Daemon::start(front.processor("backoff = { first = '1h' }").and("[warnings]\nfailing = '1ms'"));
+        let warnings_after_a_call = || {
+            daemon.post("/loans/1", json!({}));
+            daemon.overview().warnings.into_iter().map(|warning| (warning.target, warning.level)).collect::<Vec<_>>()
+        };
+        until_equal(
+            warnings_after_a_call,
+            expected.iter().map(|(target, level)| (target.to_string(), *level)).collect::<Vec<_>>(),
+        );
+    }
 }

@@ -3,7 +3,7 @@
 use raincheck_tests::prelude::*;
 
 /// A daemon on the printed configuration, changed only to use the rig's own `[daemon]` table.
-fn init(words: &[&str]) -> Daemon {
+pub fn init(words: &[&str]) -> Daemon {
     let mut command = raincheckd();
     command.arg("init").args(words);
     let printed = run(command, "").ok().stdout;

@@ -23,6 +23,33 @@ access to * by dn.exact="uid=reader,o=bank" read by * auth
 const SEARCH: &str =
     "bind_dn = 'uid=reader,o=bank'\nbind_password = 'reader-pw'\nuser_base = 'o=bank'\ngroup_base = 'o=bank'";
 
+/// A namesake of `lenders` in another branch, and a user of a domain who is in `Auditors` through a circle of groups.
+const BRANCHES: &str = "
+dn: ou=temps,o=bank
+objectClass: organizationalUnit
+
+dn: cn=lenders,ou=temps,o=bank
+objectClass: groupOfNames
+member: uid=guest,o=bank
+
+dn: dc=corp,o=bank
+objectClass: domain
+
+dn: uid=Eve,dc=corp,o=bank
+objectClass: account
+objectClass: simpleSecurityObject
+userPassword: eve-pw
+
+dn: cn=team,ou=temps,o=bank
+objectClass: groupOfNames
+member: uid=Eve,dc=corp,o=bank
+member: cn=Auditors,ou=temps,o=bank
+
+dn: cn=Auditors,ou=temps,o=bank
+objectClass: groupOfNames
+member: cn=team,ou=temps,o=bank
+";
+
 struct Directory {
     server: Option<Server>,
     authority: Authority,
@@ -48,7 +75,11 @@ impl Directory {
         });
         let group =
             "dn: cn=lenders,o=bank\nobjectClass: groupOfNames\nmember: uid=ann,o=bank\nmember: uid=o(dd)*,o=bank\n";
-        run(slapd(&["-T", "add"]), format!("dn: o=bank\nobjectClass: organization\n\n{}{group}", users.concat())).ok();
+        run(
+            slapd(&["-T", "add"]),
+            format!("dn: o=bank\nobjectClass: organization\n\n{}{group}{BRANCHES}", users.concat()),
+        )
+        .ok();
         let (plain, encrypted) = (free_port(), free_port());
         let urls = format!("ldap://127.0.0.1:{plain} ldaps://127.0.0.1:{encrypted}");
         let server = Server::start(&mut slapd(&["-d", "0", "-h", &urls]), encrypted);
@@ -92,6 +123,7 @@ fn a_directory_is_used_over_tls_only_if_it_is_trusted() {
         let daemon = Daemon::new(front(&keys)).file("ca.pem", Authority::generate().pem()).started();
         let status = || daemon.loan().basic("ann", "ann-pw").send().status;
         assert_eq!(status(), 503);
+        daemon.logs("certificate is not from a trusted CA");
         daemon.write("ca.pem", directory.authority.pem());
         daemon.reload(front(&keys));
         assert_eq!(status(), 200, "{keys}");
@@ -99,6 +131,25 @@ fn a_directory_is_used_over_tls_only_if_it_is_trusted() {
         assert_eq!(status(), 503);
         daemon.logs("binding as bind_dn");
     }
+}
+
+#[test]
+#[ignore = "needs slapd"]
+fn groups_nest_and_ignore_case_but_a_namesake_is_another_group() {
+    let (backend, directory) = (Backend::start(), Directory::start());
+    let front = |user_base: &str, group: &str| {
+        let search = SEARCH.replace("user_base = 'o=bank'", &format!("user_base = '{user_base}'"));
+        guarded(&backend, &format!("url = 'ldap://127.0.0.1:{}'\n{search}", directory.plain))
+            .package(&format!("access_group = '{group}'"))
+    };
+    let daemon = Daemon::start(front("o=bank", "LENDERS"));
+    let status = |user, password| daemon.loan().basic(user, password).send().status;
+    assert_eq!([status("ann", "ann-pw"), status("guest", "guest-pw")], [200, 403]);
+    daemon.reload(front("o=bank", "CN=lenders, OU=temps, O=bank"));
+    assert_eq!([status("ann", "ann-pw"), status("guest", "guest-pw")], [403, 200]);
+    daemon.reload(front("dc=corp,o=bank", "auditors"));
+    assert_eq!([status("eve@other", "eve-pw"), status("eve@CORP", "eve-pw")], [401, 200]);
+    assert_eq!(backend.calls().pop().unwrap().header("raincheck-caller"), "Eve");
 }
 
 #[test]

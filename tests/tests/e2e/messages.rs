@@ -250,6 +250,58 @@ fn a_listener_follows_stops_drains_and_reloads() {
     assert!(daemon.rows("listeners list").is_empty());
 }
 
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
+fn a_content_encoding_that_names_a_charset_is_the_charset() {
+    let orders = Orders::new("order_by = 'request.data.name'");
+    let daemon = Daemon::start(&orders);
+    for (encoding, bytes) in [("UTF-8", "{\"name\":\"Zo\u{c3}\u{ab}\"}"), ("ISO-8859-1", "{\"name\":\"Zo\u{eb}\"}")] {
+        let to = &orders.replies.address;
+        let reply = orders.ask(
+            json!({ "bytes": bytes, "content_type": "application/json", "content_encoding": encoding, "reply_to": to }),
+        );
+        assert_eq!(daemon.succeeded(item(&reply)).key.as_deref(), Some("Zoë"), "{encoding}");
+        assert!(!orders.backend.calls().pop().unwrap().has("content-encoding"));
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
+fn a_forwarded_message_keeps_the_names_and_types_of_its_properties() {
+    let rabbit = Rabbit::shared();
+    let (inbox, events) = (rabbit.queue(), rabbit.queue());
+    let _daemon = Daemon::start(publisher(&rabbit.url(), &events.address, "").replace(
+        "rest = 'POST /events'\nmode = 'queue-on-error'",
+        &format!("amqp = {{ broker = 'out', address = '{}' }}\nmode = 'async'", inbox.address),
+    ));
+    let properties = json!({ "orderType": "rush", "JMSXUserID": "ada", "lines": 3, "isNew": true, "share": 0.5 });
+    inbox.send([json!({ "value": "order", "properties": properties })]);
+    let sent = &events.take(1)[0]["properties"];
+    for (name, value) in properties.as_object().unwrap() {
+        assert_eq!(&sent[name], value, "{sent}");
+    }
+    assert!(sent["raincheck_item"].is_string() && sent["raincheck_item"] == sent["raincheck-item"], "{sent}");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
+fn credentials_and_cookies_are_not_put_on_a_broker() {
+    let mut orders = Orders::new("");
+    orders
+        .backend
+        .always(Reply::new(200).with_header("set-cookie", "id=hunter2").with_header("x-auth-token", "hunter2"));
+    let events = Rabbit::shared().queue();
+    orders.more = publisher(&orders.url, &events.address, "");
+    let daemon = Daemon::start(&orders);
+    let reply = orders.ask(orders.order("m1", json!({})));
+    assert_eq!(reply["properties"]["raincheck_status"], "200");
+    let request = daemon.request("POST", "/events").header("authorization", "Bearer hunter2");
+    request.header("cookie", "id=hunter2").header("x-api-key", "hunter2").json(json!({})).send();
+    for message in [reply, events.take(1).remove(0)] {
+        assert!(!message.to_string().contains("hunter2"), "{message}");
+    }
+}
+
 pub fn publisher(url: &str, address: &str, connector: &str) -> String {
     format!(
         "[broker.out]\nurl = '{url}'\n[package.out]\nauth = 'none'\n\

@@ -172,3 +172,48 @@ fn tokens_from_an_openid_provider_are_taken_before_and_after_it_changes_its_key(
     }
     assert_eq!(backend.calls()[1].header("raincheck-caller"), "ann");
 }
+
+#[test]
+fn only_an_access_token_is_one_and_the_log_says_why_another_is_not() {
+    let (backend, provider, key) = (Backend::start(), Backend::start(), Key::new("one"));
+    provider.always(key.published());
+    let daemon = Daemon::start(trusting(&backend, &provider));
+    for (changes, reason) in [
+        (json!({ "nonce": "n" }), "it is an ID token"),
+        (json!({ "at_hash": "h" }), "it is an ID token"),
+        (json!({ "typ": "ID" }), "ID, logout or refresh"),
+        (json!({ "token_use": "id" }), "ID, logout or refresh"),
+        (json!({ "typ": "Refresh", "scope": "a" }), "ID, logout or refresh"),
+        (json!({ "token_type": "refresh_token" }), "ID, logout or refresh"),
+        (json!({ "events": {} }), "ID, logout or refresh"),
+        (json!({ "cnf": { "jkt": "k" } }), "bound to a DPoP key"),
+        (json!({ "aud": "cards" }), "its aud is \"cards\""),
+        (json!({ "exp": now() - 1 }), "it has expired"),
+    ] {
+        assert_eq!(status(&daemon, &key.sign(&claims(changes.clone()))), 401, "{changes}");
+        daemon.logs(reason);
+    }
+    let typed = |kind: &str, changes| {
+        let header = Header { typ: Some(kind.into()), ..Header::new(Algorithm::ES384) };
+        status(&daemon, &jsonwebtoken::encode(&header, &claims(changes), &key.1).unwrap())
+    };
+    assert_eq!([typed("logout+jwt", json!({})), typed("application/at+JWT", json!({ "nonce": "n" }))], [401, 200]);
+    assert_eq!(typed("JWT", json!({ "typ": "Bearer", "nonce": "n", "exp": now() as f64 + 600.5 })), 200);
+}
+
+#[test]
+fn es512_is_checked() {
+    use aws_lc_rs::signature::{ECDSA_P521_SHA512_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+    let (backend, provider) = (Backend::start(), Backend::start());
+    let [ours, theirs] = [(); 2].map(|()| EcdsaKeyPair::generate(&ECDSA_P521_SHA512_FIXED_SIGNING).unwrap());
+    let encoded = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
+    let (x, y) = ours.public_key().as_ref()[1..].split_at(66);
+    provider
+        .always(json!({ "keys": [{ "kty": "EC", "crv": "P-521", "alg": "ES512", "x": encoded(x), "y": encoded(y) }] }));
+    let daemon = Daemon::start(trusting(&backend, &provider));
+    let message = format!("{}.{}", encoded(br#"{"alg":"ES512"}"#), encoded(claims(json!({})).to_string().as_bytes()));
+    let signature = |key: &EcdsaKeyPair| {
+        encoded(key.sign(&aws_lc_rs::rand::SystemRandom::new(), message.as_bytes()).unwrap().as_ref())
+    };
+    assert_eq!([&ours, &theirs].map(|key| status(&daemon, &format!("{message}.{}", signature(key)))), [200, 401]);
+}

@@ -104,5 +104,7 @@ fn what_the_makers_libraries_sign_is_taken_unless_it_is_old_or_altered() {
             (call.header("raincheck-caller"), call.header("webhook-id"), call.has(header)),
             ("hooks", "m1", false)
         );
+        let from_svix = serde_json::from_str(&fresh.to_string().replace("webhook-", "svix-")).unwrap();
+        assert_eq!([deliver(&from_svix, BODY), deliver(&from_svix, "{}")], [200, 401], "{scheme}");
     }
 }

@@ -93,3 +93,16 @@ fn soaps_own_rules_have_their_own_faults() {
     let wrong_method = daemon.request("PUT", "/soap/loans").body("text/xml", sound).send();
     assert_eq!((wrong_method.status, wrong_method.header("allow")), (405, "POST"));
 }
+
+#[test]
+fn a_header_that_must_be_understood_is_refused_by_every_operation_that_does_not_forward() {
+    let backend = Backend::start();
+    let untyped = Front::new(&backend, "sync").service("soap = { operation = 'Update' }").steps("{ call = 'core' }");
+    let daemon = Daemon::start(untyped);
+    for operation in ["Update", "GetExecutionRequest"] {
+        let header = "<e:Header><Tx e:mustUnderstand='1'/></e:Header><e:Body>";
+        let request = Soap::V11.envelope(operation, "<ItemID>1</ItemID>").replace("<e:Body>", header);
+        assert_eq!(post(&daemon, "text/xml", request).fault().0, "MustUnderstand", "{operation}");
+    }
+    assert_eq!(backend.count(), 0);
+}

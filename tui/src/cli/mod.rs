@@ -106,7 +106,7 @@ impl Daemon {
             return env::var(PASSWORD_VARIABLE)
                 .map_err(|_| usage(format!("--server needs --password-file, or {PASSWORD_VARIABLE}")));
         };
-        Ok(input::text(file)?.lines().next().unwrap_or_default().to_owned())
+        Ok(input::text(file)?.trim().lines().next().unwrap_or_default().trim_end().to_owned())
     }
 }
 

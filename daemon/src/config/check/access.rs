@@ -1,5 +1,7 @@
 //! The checks of who may call, and of the credentials that the daemon itself presents.
 
+use std::net::IpAddr;
+
 use argon2::password_hash::phc::PasswordHash;
 
 use super::Checker;
@@ -93,6 +95,11 @@ impl Checker<'_> {
         self.require(auth.url.has_scheme(&["ldap", "ldaps"]), "url", "it must start with ldap:// or ldaps://");
         self.require(!auth.starttls || auth.url.has_scheme(&["ldap"]), "starttls", "it goes with ldap://");
         let is_encrypted = auth.starttls || auth.url.has_scheme(&["ldaps"]);
+        let host = auth.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let cause =
+            "it would send passwords in the clear; use ldaps:// or starttls = true, or else say allow_plaintext = true";
+        self.require(is_encrypted || is_local || auth.allow_plaintext, "url", cause);
         self.require(is_encrypted || auth.tls == ClientTls::default(), "tls", "it needs ldaps:// or `starttls`");
         self.require(
             auth.bind_dn.is_some() == auth.bind_password.is_some(),

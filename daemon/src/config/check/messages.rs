@@ -40,6 +40,7 @@ impl Checker<'_> {
             ("sign", connector.sign.is_some(), "only HTTP calls are signed"),
             ("queue_when", connector.queue_when.is_some(), no_result),
             ("reject_when", connector.reject_when.is_some(), no_result),
+            ("success_when", connector.success_when.is_some(), no_result),
             ("success_status", !connector.success_status.is_empty(), no_result),
         ] {
             self.require(!given, key, cause);

@@ -1,6 +1,7 @@
 //! The checks that involve more than one value.
 
 mod access;
+mod conditions;
 mod messages;
 mod soap;
 
@@ -9,17 +10,23 @@ use std::time::Duration;
 
 use super::error::Mistake;
 use super::{
-    Action, Agent, CONNECT_AGENT, Config, Connector, Package, Processor, RestRoute, Routes, SERVICE_AGENT, Service,
-    Span, Step,
+    Action, Agent, CONNECT_AGENT, Config, Connector, Package, Processor, Routes, SERVICE_AGENT, Service, Span, Step,
 };
-use crate::expr::{Expr, suggest};
+use crate::expr::suggest;
 use crate::model::Name;
 
-/// Gives the routes, since building them is what finds those that clash.
-pub(super) fn check(config: &Config) -> Result<Routes, Vec<Mistake>> {
-    let mut checker = Checker { config, keys: Vec::new(), mistakes: Vec::new(), routes: Routes::default() };
+pub(super) struct Checked {
+    /// Building them is what finds those that clash.
+    pub routes: Routes,
+    pub advice: Vec<Mistake>,
+}
+
+pub(super) fn check(config: &Config) -> Result<Checked, Vec<Mistake>> {
+    let mut checker =
+        Checker { config, keys: Vec::new(), mistakes: Vec::new(), advice: Vec::new(), routes: Routes::default() };
     checker.everything();
-    if checker.mistakes.is_empty() { Ok(checker.routes) } else { Err(checker.mistakes) }
+    let Checker { mistakes, advice, routes, .. } = checker;
+    if mistakes.is_empty() { Ok(Checked { routes, advice }) } else { Err(mistakes) }
 }
 
 struct Checker<'a> {
@@ -27,14 +34,19 @@ struct Checker<'a> {
     /// The table being checked.
     keys: Vec<String>,
     mistakes: Vec<Mistake>,
+    advice: Vec<Mistake>,
     routes: Routes,
 }
 
 impl<'a> Checker<'a> {
     /// Records a mistake at `key` (dotted) in the table being checked.
     fn wrong(&mut self, key: &str, cause: impl Into<String>) {
+        self.mistakes.push(self.at(key, cause));
+    }
+
+    fn at(&self, key: &str, cause: impl Into<String>) -> Mistake {
         let keys = self.keys.iter().cloned().chain(key.split('.').filter(|key| !key.is_empty()).map(str::to_owned));
-        self.mistakes.push(Mistake { keys: keys.collect(), cause: cause.into() });
+        Mistake { keys: keys.collect(), cause: cause.into() }
     }
 
     fn require(&mut self, holds: bool, key: &str, cause: &str) {
@@ -94,6 +106,12 @@ impl<'a> Checker<'a> {
         self.require(package.worker.is_some() || package.worker_env.is_empty(), "worker_env", "it needs a `worker`");
         let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
         self.require(package.worker_env.keys().all(is_name), "worker_env", "a name cannot be empty or hold `=`");
+        let is_open_to_any_page = package.cors.as_ref().is_some_and(|cors| cors.credentials && cors.allows_any());
+        self.require(
+            !is_open_to_any_page,
+            "cors",
+            "with \"*\", any web page could act as your users; name the origins",
+        );
         self.above_zero("worker_timeout", package.worker_timeout);
         self.above_zero("session_timeout", package.session_timeout);
     }
@@ -105,7 +123,7 @@ impl<'a> Checker<'a> {
         self.require(statuses, "success_status", "a status is from 200 to 599");
         self.connector_credentials(connector);
         self.refer("processor", connector.processor.as_ref(), "processor", &self.config.processors);
-        self.verdict_conditions(connector.queue_when.as_ref(), connector.reject_when.as_ref());
+        self.connector_conditions(connector);
     }
 
     fn processor(&mut self, processor: &Processor) {
@@ -116,7 +134,7 @@ impl<'a> Checker<'a> {
             } else {
                 self.require(route.when.is_some(), &key, "it has no `when`, so the queues after it would get nothing");
             }
-            self.condition(&format!("{key}.when"), route.when.as_ref());
+            self.condition(&format!("{key}.when"), route.when.as_ref(), false);
             self.reads_no_result(&format!("{key}.when"), route.when.as_ref());
         }
         let backoff = processor.backoff;
@@ -132,16 +150,7 @@ impl<'a> Checker<'a> {
         self.endpoint(name, service);
         self.require(!service.steps.is_empty(), "steps", "a service needs at least one step");
         self.steps(&service.steps, package.is_none_or(|package| package.worker.is_some()));
-        self.verdict_conditions(service.queue_when.as_ref(), service.reject_when.as_ref());
-        self.condition("async_when", service.async_when.as_ref());
-        for (at, row) in service.response.iter().enumerate() {
-            self.condition(&format!("response.{at}.when"), row.when.as_ref());
-        }
-        self.reads_no_result("async_when", service.async_when.as_ref());
-        self.reads_no_result("order_by", service.order_by.as_ref());
-        self.reads_no_result("idempotency_key", service.idempotency_key.as_ref());
-        let params: Vec<_> = service.rest.iter().flat_map(RestRoute::params).collect();
-        self.reads_only(service, "params", &params, "the route has no parameter");
+        self.service_expressions(service);
         let has_session = !service.end_session || package.is_none_or(|package| package.stateful);
         self.require(has_session, "end_session", "its package is not `stateful`");
     }
@@ -162,7 +171,6 @@ impl<'a> Checker<'a> {
             let key = format!("steps.{at}");
             let known = self.refer(&key, step.connector(), "connector", &self.config.connectors).is_some();
             self.message_step(&key, step);
-            self.condition(&format!("{key}.when"), step.when.as_ref());
             match &step.action {
                 Action::Worker { .. } => {
                     self.require(has_worker, &key, "a `worker` step needs a package with a `worker`")
@@ -198,6 +206,7 @@ impl<'a> Checker<'a> {
         let package = self.refer("package", agent.package.as_ref(), "package", &config.packages);
         self.refer("processor", agent.processor.as_ref(), "processor", &config.processors);
         self.steps(&agent.steps, package.is_some_and(|package| package.worker.is_some()));
+        self.agent_conditions(agent);
         let (scheduled, has_steps) = (agent.schedule.is_some(), !agent.steps.is_empty());
         self.require(
             has_steps || (agent.package.is_none() && agent.processor.is_none()),
@@ -211,40 +220,5 @@ impl<'a> Checker<'a> {
             "it needs `queues` and a `schedule`",
         );
         self.require(!scheduled || agent.next_run(chrono::Utc::now()).is_some(), "schedule", "this time never comes");
-    }
-
-    fn condition(&mut self, key: &str, expr: Option<&Expr>) {
-        let cause = "a condition must be true or false, as `result.status == 409` is, and this can never be";
-        self.require(expr.is_none_or(Expr::may_be_boolean), key, cause);
-    }
-
-    fn verdict_conditions(&mut self, queue_when: Option<&Expr>, reject_when: Option<&Expr>) {
-        self.condition("queue_when", queue_when);
-        self.condition("reject_when", reject_when);
-        let holds = queue_when.is_none_or(|expr| expr.reads("result") || expr.reads("clipboard"));
-        let cause = "it is tested after a step has run, but reads neither `result` nor `clipboard`; \
-                     to queue a request without running it, use a service's `async_when`";
-        self.require(holds, "queue_when", cause);
-    }
-
-    /// Under `request.field`. A misspelt name would otherwise make a condition false for ever, or fail every request.
-    fn reads_only(&mut self, service: &Service, field: &str, known: &[&str], lacks: &str) {
-        for (key, expr) in [
-            ("async_when", &service.async_when),
-            ("queue_when", &service.queue_when),
-            ("reject_when", &service.reject_when),
-            ("order_by", &service.order_by),
-            ("idempotency_key", &service.idempotency_key),
-        ] {
-            let read = expr.iter().flat_map(|expr| expr.names_under("request", field));
-            for name in read.filter(|name| !known.contains(name)) {
-                self.wrong(key, format!("{lacks} `{name}`{}", suggest(name, known.iter().copied())));
-            }
-        }
-    }
-
-    fn reads_no_result(&mut self, key: &str, expr: Option<&Expr>) {
-        let holds = expr.is_none_or(|expr| !expr.reads("result"));
-        self.require(holds, key, "it is worked out before anything runs, so there is no `result` to read");
     }
 }

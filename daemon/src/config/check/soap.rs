@@ -1,7 +1,7 @@
 //! The checks of SOAP services and their packages.
 
 use super::Checker;
-use crate::config::{ANY_OPERATION, Body, Package, Service, SoapOperation};
+use crate::config::{ANY_OPERATION, Body, Package, Service, SoapOperation, is_own_path};
 use crate::expr::Escape;
 use crate::model::soap::{QUEUE_ITEM_ID, Version, is_envelope, is_name, status};
 use crate::model::{Message, Name, has_dot_segment};
@@ -45,10 +45,15 @@ impl Checker<'_> {
 
     fn soap_path(&mut self, name: &Name, service: &Service, soap: &SoapOperation) {
         let path = soap.path_in(&service.package);
-        let plain = path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#{}\"<>".contains(&byte));
+        let plain = soap
+            .path
+            .as_ref()
+            .unwrap_or(&path)
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"?#{}\"<>".contains(&byte));
         let usable = plain && path.starts_with('/') && !has_dot_segment(&path);
         self.require(usable, "soap.path", "write a fixed path, such as \"/services/Loans\"");
-        self.require(!path.starts_with("/_"), "soap.path", "paths that start with /_ are the daemon's");
+        self.require(!is_own_path(&path), "soap.path", "this path is the daemon's own");
         for (other_name, other) in &self.config.services {
             if other.rest.as_ref().is_some_and(|route| route.path == path) {
                 self.wrong("soap", format!("{path} is the route of the service `{other_name}`"));

@@ -10,10 +10,10 @@ use crate::activity::{Engine, Runtime};
 use crate::config::{Service, reply_connector};
 use crate::connector::Outbound;
 use crate::ingress::rest::reply_of;
-use crate::metrics::Mark;
-use crate::model::{Message, Request, TargetKind, header};
+use crate::metrics::{Fate, Mark};
+use crate::model::{Message, Request, Spelling, TargetKind, header};
 use crate::net::amqp::Read;
-use crate::service::{self, Line, Problem, Taken, Untaken};
+use crate::service::{self, Answer, Line, Problem, Taken, Untaken};
 
 pub enum Settlement {
     Accept,
@@ -70,7 +70,12 @@ impl Route {
     }
 
     /// The reply that a REST caller would have had, with its status as a header.
-    fn address(self, taken: Taken) -> Message {
+    fn address(self, mut taken: Taken) -> Message {
+        if let Answer::Result { reply, .. } = &mut taken.answered.answer {
+            header::remove_credentials(&mut reply.message.headers);
+            // Properties' names are case-sensitive, so they must not depend on how a backend spells its headers.
+            reply.message.spelling = Spelling::default();
+        }
         let reply = reply_of(taken.answered, false);
         let mut message = reply.message;
         let as_text = self.as_text && message.text().is_ok();
@@ -78,7 +83,6 @@ impl Route {
         for (name, value) in [
             (header::STATUS, Some(reply.status.as_u16().into())),
             (header::ITEM, taken.item.and_then(|id| id.to_string().parse().ok())),
-            (header::CUT, marked(reply.cut)),
             (header::CORRELATION_ID, self.correlation_id),
             (header::ADDRESS, Some(self.to)),
             (header::AS_TEXT, marked(as_text)),
@@ -95,10 +99,10 @@ async fn reply(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, mess
     let name = reply_connector(name);
     let (connector, meter) = runtime.connectors.get(&name).ok_or(Untaken::Left)?;
     let (began, message_id) = (Instant::now(), format!("{:032x}", rand::random::<u128>()));
-    let (headers, body) = (message.headers.clone(), message.body.clone());
-    let call = Outbound { method: &Method::POST, path: "", query: None, headers, body, message_id: &message_id };
+    let call = Outbound { message_id: &message_id, ..Outbound::new(&Method::POST, "", None, message.clone()) };
     let is_sent = connector.send(call).await.is_ok_and(|returned| returned.reply.status.is_success());
     meter.record(began.elapsed(), if is_sent { Mark::Done } else { Mark::Failed });
+    meter.work.record(if is_sent { Fate::Served } else { Fate::Failed });
     if is_sent {
         return Ok(());
     }

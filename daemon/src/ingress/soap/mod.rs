@@ -3,15 +3,14 @@
 mod reply;
 mod status;
 
-use http::request::Parts;
 use http::{Method, StatusCode};
-use hyper::body::Incoming;
 use serde_json::Value;
 
 pub use self::reply::Responder;
+use super::rest::Intake;
+use super::router::Arrival;
 use super::{body, describe, rest, router};
 use crate::activity::{Engine, Runtime};
-use crate::auth::Peer;
 use crate::config::{Plan, Service, SoapEndpoint};
 use crate::expr::suggest;
 use crate::model::soap::{self, Envelope, Fault, FaultCode, Source, Version};
@@ -31,28 +30,22 @@ struct Reading<'a> {
     responder: Responder<'a>,
 }
 
-pub async fn serve(
-    engine: &Engine,
-    runtime: &Runtime,
-    endpoint: &SoapEndpoint,
-    peer: &Peer,
-    head: Parts,
-    body: Incoming,
-) -> Reply {
-    let config = &runtime.config;
+pub async fn serve(engine: &Engine, runtime: &Runtime, endpoint: &SoapEndpoint, arrival: Arrival<'_>) -> Reply {
+    let (config, peer, head) = (&runtime.config, arrival.peer, &arrival.head);
     if head.method != Method::POST {
         let reads = matches!(head.method, Method::GET | Method::HEAD);
-        let document = reads.then(|| describe::wsdl(config, endpoint, peer, &head)).flatten();
+        let document = reads.then(|| describe::wsdl(config, endpoint, head)).flatten();
         return document.unwrap_or_else(|| router::not_allowed(&[Method::POST]));
     }
-    let mut request = rest::request_of(head, peer);
+    let (mut request, body) = rest::request_of(arrival);
     let responder = Responder::new(Version::claimed_by(&request.message), &endpoint.namespace);
     let mut reading = Reading { runtime, endpoint, plan: None, responder };
     // The operation is in the body, so until that is read only the widest limit can apply.
     let limit =
         endpoint.operations.values().map(|(_, service)| config.max_body_of(Some(service))).max().unwrap_or_default();
+    let intake = Intake { limit, may_stream: false };
     let identity =
-        match rest::receive(runtime, runtime.packages.get(&endpoint.package), peer, &mut request, body, limit).await {
+        match rest::receive(runtime, runtime.packages.get(&endpoint.package), peer, &mut request, body, intake).await {
             Ok(identity) => identity,
             Err(problem) => return reading.refuse(&request, problem, None),
         };
@@ -88,6 +81,7 @@ impl<'a> Reading<'a> {
         let operation = element.map_or("", |element| element.name());
         self.responder.operation = operation.to_owned();
         if operation == soap::status::OPERATION {
+            refuse_mandatory_headers(&envelope)?;
             let data = envelope.typed(&soap::status::input()).map_err(Fault::client)?;
             return Ok(Asked::Status(data[soap::status::ITEM_ID].as_str().unwrap_or_default().to_owned()));
         }
@@ -120,17 +114,23 @@ impl<'a> Reading<'a> {
     fn refuse(&self, request: &Request, problem: Problem, fault: Option<Fault>) -> Reply {
         let all = self.endpoint.operations.values().filter_map(|(name, _)| self.plan_of(name));
         let mut plans = self.plan.into_iter().chain(all.filter(|_| self.plan.is_none()));
+        plans.clone().take(1).for_each(|plan| service::note_refusal(self.runtime, plan, &problem));
         let row = plans.find_map(|plan| service::refuse(plan, request, problem.clone()).row);
         self.responder.with_row(self.responder.problem(problem, fault), row, None)
     }
 }
 
 fn typed_data(service: &Service, envelope: &Envelope<'_>) -> Result<Option<Value>, Fault> {
-    let Some(input) = service.soap.as_ref().and_then(|soap| soap.input.as_ref()) else { return Ok(None) };
     // A backend that is sent the whole envelope answers for its headers itself.
-    if let Some(header) = envelope.mandatory_header().filter(|_| !service.forwards()) {
-        let reason = format!("the header `{header:.100}` must be understood, and this service does not read it");
-        return Err(Fault::new(FaultCode::must_understand(), reason));
+    if !service.forwards() {
+        refuse_mandatory_headers(envelope)?;
     }
-    envelope.typed(input).map(Some).map_err(Fault::client)
+    let input = service.soap.as_ref().and_then(|soap| soap.input.as_ref());
+    input.map(|input| envelope.typed(input)).transpose().map_err(Fault::client)
+}
+
+fn refuse_mandatory_headers(envelope: &Envelope<'_>) -> Result<(), Fault> {
+    let Some(header) = envelope.mandatory_header() else { return Ok(()) };
+    let reason = format!("the header `{header:.100}` must be understood, and this service does not read it");
+    Err(Fault::new(FaultCode::must_understand(), reason))
 }

@@ -12,7 +12,7 @@ use crate::activity::{Found, is_worth_retrying};
 use crate::config::{Config, Service, SoapEndpoint, SoapOperation};
 use crate::ingress::rest;
 use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version, is_envelope};
-use crate::model::{ItemId, Message, Reply, header};
+use crate::model::{Data, ItemId, Message, Reply, Root, Unreadable, header};
 use crate::service::{Answer, Answered, Problem, Row};
 
 /// Refusals that HTTP clients and proxies act on, which keep their status under a fault.
@@ -93,7 +93,10 @@ impl<'a> Responder<'a> {
     fn result(&self, result: Reply, succeeded: bool) -> Reply {
         let soap = self.service.and_then(|service| service.soap.as_ref());
         let untyped = soap.is_some_and(SoapOperation::is_untyped);
-        if self.service.is_some_and(Service::passes_soap_through) || (untyped && is_envelope(&result.message)) {
+        let is_needed_whole = untyped || !self.output().0.is_empty();
+        if result.is_incomplete() && is_needed_whole {
+            return self.problem(Problem::result_too_long(result.status), None);
+        } else if self.service.is_some_and(Service::passes_soap_through) || (untyped && is_envelope(&result.message)) {
             return result;
         }
         if let Some(fault) = Fault::find(&result.message) {
@@ -124,7 +127,7 @@ impl<'a> Responder<'a> {
         let unfit = |cause: &dyn Display| {
             Fault::server(format!("the request was carried out, but its result does not fit the output: {cause}"))
         };
-        let data = if fields.0.is_empty() { None } else { result.data().map_err(|cause| unfit(&cause))? };
+        let data = if fields.0.is_empty() { None } else { output_data(result).map_err(|cause| unfit(&cause))? };
         self.response(fields, data.unwrap_or(&Value::Null)).map_err(|bad| unfit(&bad))
     }
 
@@ -150,6 +153,7 @@ impl<'a> Responder<'a> {
         };
         reply.status = status.unwrap_or(reply.status);
         reply.message.headers.extend(message.headers);
+        reply.message.spelling.update(&message.spelling);
         reply
     }
 
@@ -164,6 +168,14 @@ impl<'a> Responder<'a> {
             if Fault::find(&message).is_some() { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK },
             message,
         )
+    }
+}
+
+/// From XML it keeps the attributes, which say whether an element is nil.
+pub(super) fn output_data(result: &Message) -> Result<Option<&Value>, Unreadable> {
+    match result.data_as_parsed()? {
+        Some(Data { root: Root::Xml(element), .. }) => Ok(Some(element)),
+        _ => result.data(),
     }
 }
 

@@ -26,10 +26,14 @@ pub async fn look_up(
         items::answer_of(engine, runtime, found).await?
     {
         let own = row.filter(|row| row.has_body).map(|row| row.message);
+        if own.is_none() && reply.is_incomplete() {
+            data["Error"] = Problem::result_too_long(reply.status).text.into();
+            return Ok(data);
+        }
         let (is_output, message) = (succeeded || own.is_some(), own.unwrap_or(reply.message));
         let service = endpoint.operations.values().find(|(name, _)| item.service.as_deref() == Some(name));
         let typed = service.filter(|_| is_output).and_then(|(_, service)| {
-            let (soap, output) = (service.soap.as_ref()?, message.data().ok()??);
+            let (soap, output) = (service.soap.as_ref()?, super::reply::output_data(&message).ok()??);
             let fits = output.is_object() && soap.output.as_ref()?.element(&soap.operation, "", output).is_ok();
             fits.then(|| (status::result_name(&soap.operation), output.clone()))
         });

@@ -1,6 +1,7 @@
 //! Finding the envelope in a message, and making one.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use http::header::CONTENT_TYPE;
 use roxmltree::{Document, Node};
@@ -8,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::mtom::{self, Attachments};
-use super::{Fault, FaultCode, Fields, Mismatch, read};
+use super::{Fault, FaultCode, Fields, Mismatch, is_true, read};
+use crate::model::coding::Decoded;
+use crate::model::parsed::Parsed;
 use crate::model::{Message, Unreadable, xml};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -56,22 +59,60 @@ impl Version {
 /// The XML that a message holds: its text or, with MTOM, its root part's.
 pub struct Source<'a> {
     pub text: Cow<'a, str>,
+    damage: Option<Unreadable>,
+    /// If `text` is not well-formed: that text repaired, and what was wrong with it.
+    repaired: OnceLock<(String, Unreadable)>,
     attachments: Attachments,
 }
 
 impl<'a> Source<'a> {
+    pub fn new(Decoded { text, damage }: Decoded<'a>) -> Self {
+        Self { text, damage, repaired: OnceLock::new(), attachments: Attachments::new() }
+    }
+
     pub fn of(message: &'a Message) -> Result<Self, Unreadable> {
         if !mtom::is_multipart(message) {
-            return Ok(Self { text: message.text()?, attachments: Attachments::new() });
+            return Ok(Self::new(message.damaged_text()?));
         }
         let (root, attachments) = mtom::split(message)?;
-        Ok(Self { text: Cow::Owned(root.text()?.into_owned()), attachments })
+        Ok(Self { attachments, ..Self::new(root.damaged_text()?.into_owned()) })
     }
 
     /// The error is the fault that the sender is owed.
     pub fn envelope(&self) -> Result<Envelope<'_>, Fault> {
-        let document = xml::parse(&self.text).map_err(Fault::client)?;
-        Ok(Envelope { version: version_of(document.root_element())?, document, attachments: &self.attachments })
+        let document = self.document().map_err(Fault::client)?;
+        let version = version_of(document.root_element())?;
+        Ok(Envelope { version, document, attachments: &self.attachments, damage: self.damage() })
+    }
+
+    /// The children of an envelope's payload, or of any other root element.
+    pub(in crate::model) fn data(&self) -> Result<Parsed, Unreadable> {
+        let document = self.document()?;
+        let root = document.root_element();
+        let is_blank = |payload: &Node<'_, '_>| {
+            payload.first_element_child().is_none()
+                && payload.attributes().len() == 0
+                && xml::text(*payload).trim().is_empty()
+        };
+        let data = match version_of(root).ok().and_then(|_| part(root, "Body")) {
+            None => xml::element_data(root),
+            Some(body) => body
+                .first_element_child()
+                .filter(|payload| !is_blank(payload))
+                .map_or(Map::new().into(), xml::element_data),
+        };
+        Ok(Parsed::xml(data, self.damage().cloned()))
+    }
+
+    pub(super) fn document(&self) -> Result<Document<'_>, Unreadable> {
+        xml::parse(&self.text).or_else(|flaw| {
+            let (text, flaw) = self.repaired.get_or_init(|| (xml::repaired(&self.text), flaw));
+            xml::parse(text).map_err(|_| flaw.clone())
+        })
+    }
+
+    fn damage(&self) -> Option<&Unreadable> {
+        self.damage.as_ref().or(self.repaired.get().map(|(_, flaw)| flaw))
     }
 }
 
@@ -79,6 +120,7 @@ pub struct Envelope<'a> {
     pub version: Version,
     document: Document<'a>,
     attachments: &'a Attachments,
+    damage: Option<&'a Unreadable>,
 }
 
 impl<'a> Envelope<'a> {
@@ -89,7 +131,8 @@ impl<'a> Envelope<'a> {
 
     /// The payload's children, with the types that `fields` declares.
     pub fn typed(&self, fields: &Fields) -> Result<Value, Mismatch> {
-        self.payload().map_or(Ok(Map::new().into()), |payload| read::table(fields, payload, self.attachments))
+        self.payload()
+            .map_or(Ok(Map::new().into()), |payload| read::table(fields, payload, self.attachments, self.damage))
     }
 
     /// The first header block that is meant for this node and that it must not ignore.
@@ -98,7 +141,7 @@ impl<'a> Envelope<'a> {
         let mut blocks = part(self.document.root_element(), "Header")?.children();
         let mandatory = blocks.find(|block| {
             let role = block.attribute((namespace, "actor")).or_else(|| block.attribute((namespace, "role")));
-            matches!(block.attribute((namespace, "mustUnderstand")).map(str::trim), Some("1" | "true"))
+            is_true(block.attribute((namespace, "mustUnderstand")))
                 && role.is_none_or(|role| role.is_empty() || role.ends_with("/next") || role.ends_with("Receiver"))
         });
         mandatory.map(|block| block.tag_name().name())
@@ -125,13 +168,4 @@ fn version_of(root: Node<'_, '_>) -> Result<Version, Fault> {
 
 pub fn is_envelope(message: &Message) -> bool {
     Source::of(message).is_ok_and(|source| source.envelope().is_ok())
-}
-
-/// XML as data: the children of an envelope's payload, or of any other root element.
-pub fn data(text: &str) -> Result<Value, Unreadable> {
-    let document = xml::parse(text)?;
-    let root = document.root_element();
-    let Some(body) = version_of(root).ok().and_then(|_| part(root, "Body")) else { return Ok(xml::element_data(root)) };
-    let fields = body.first_element_child().map(xml::element_data);
-    Ok(fields.filter(|data| data.as_str().is_none_or(|text| !text.trim().is_empty())).unwrap_or(Map::new().into()))
 }

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use roxmltree::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{QUEUE_ITEM_ID, Source, Version, is_name, mtom};
+use super::{Envelope, QUEUE_ITEM_ID, Source, Version, is_name, mtom};
+use crate::model::coding::Decoded;
 use crate::model::{Message, Reply, xml};
 
 /// A code and its subcodes, by local name and with dots between them in either version: `Server.Busy`, `Sender`.
@@ -90,15 +91,32 @@ impl Fault {
 
     /// Every reply is asked, so one that is not XML, or lacks the word, is turned away before any parsing.
     pub fn find(message: &Message) -> Option<Self> {
-        let labelled = message
-            .headers
-            .get(CONTENT_TYPE)
-            .is_some_and(|label| label.as_bytes().windows(3).any(|letters| letters.eq_ignore_ascii_case(b"xml")));
-        if !labelled && !message.body.trim_ascii_start().starts_with(b"<") && !mtom::is_multipart(message) {
+        if !Self::may_be_in(message) {
             return None;
         }
         let source = Source::of(message).ok().filter(|source| source.text.contains("Fault"))?;
-        let envelope = source.envelope().ok()?;
+        match source.envelope() {
+            Ok(envelope) => Self::of(&envelope),
+            // A script that prints a warning, markup and all, leaves it before or after the envelope.
+            Err(_) if source.document().is_err() => {
+                let text = envelope_within(&source.text)?.into();
+                Self::of(&Source::new(Decoded { text, damage: None }).envelope().ok()?)
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// Whether the message is XML, by its label or by how it starts.
+    pub fn may_be_in(message: &Message) -> bool {
+        let first = message.body.iter().find(|byte| byte.is_ascii_graphic());
+        let is_unlabelled = || !message.headers.contains_key(CONTENT_TYPE) || message.is_labelled("plain");
+        message.is_labelled("xml")
+            || first == Some(&b'<')
+            || mtom::is_multipart(message)
+            || (message.headers.contains_key(CONTENT_ENCODING) && is_unlabelled())
+    }
+
+    fn of(envelope: &Envelope<'_>) -> Option<Self> {
         envelope.payload().filter(|payload| payload.has_tag_name((envelope.version.namespace(), "Fault"))).map(read)
     }
 
@@ -139,6 +157,13 @@ impl Fault {
     }
 }
 
+fn envelope_within(text: &str) -> Option<&str> {
+    const END: &str = "Envelope>";
+    let closing = &text[..text.rfind(END)? + END.len()];
+    let name = closing.rsplit_once("</")?.1.trim_end_matches('>');
+    closing.get(closing.find(&format!("<{name}"))?..)
+}
+
 /// Takes either version's elements in either version's envelope, as some servers mix them.
 fn read(fault: Node<'_, '_>) -> Fault {
     fn child<'d, 'a>(parent: Node<'d, 'a>, name: &str) -> Option<Node<'d, 'a>> {
@@ -151,6 +176,6 @@ fn read(fault: Node<'_, '_>) -> Fault {
     Fault {
         code: FaultCode(code),
         reason: reason.map(xml::text).unwrap_or_default().trim().to_owned(),
-        detail: child(fault, "detail").map(xml::element_data),
+        detail: child(fault, "detail").map(|detail| xml::without_attributes(&xml::element_data(detail))),
     }
 }

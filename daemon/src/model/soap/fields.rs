@@ -47,6 +47,16 @@ impl Field {
     pub fn string(name: &str, occurs: Occurs) -> Self {
         Self::new(name, Kind::Simple(Simple::STRING), occurs)
     }
+
+    /// Many toolkits write an empty element for a value that they do not have. Where the field may be left out, and
+    /// empty is not one of its values, that is what such an element means.
+    pub(super) fn is_absent_if_empty(&self) -> bool {
+        self.occurs != Occurs::Once
+            && match &self.kind {
+                Kind::Simple(simple) => simple.read("").is_err(),
+                Kind::Table(fields) => fields.0.iter().any(|field| field.occurs == Occurs::Once),
+            }
+    }
 }
 
 /// Whether it can be an element's local name.

@@ -12,7 +12,7 @@ mod write;
 #[cfg(test)]
 mod tests;
 
-pub use envelope::{Envelope, Source, Version, data, is_envelope};
+pub use envelope::{Envelope, Source, Version, is_envelope};
 pub use fault::{Fault, FaultCode};
 pub use fields::{Field, Fields, Kind, Occurs, is_name};
 pub(super) use mtom::is_multipart;
@@ -20,6 +20,11 @@ pub use simple::Simple;
 
 /// The element that carries a receipt, in a response or in a fault's detail.
 pub const QUEUE_ITEM_ID: &str = "QueueItemID";
+
+/// Of an attribute such as `nil` or `mustUnderstand`.
+fn is_true(attribute: Option<&str>) -> bool {
+    matches!(attribute.map(str::trim), Some("true" | "1"))
+}
 
 /// A value that is not what its field declares.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

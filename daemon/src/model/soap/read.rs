@@ -8,20 +8,27 @@ use roxmltree::Node;
 use serde_json::{Map, Value};
 
 use super::mtom::Attachments;
-use super::{Fields, Kind, Mismatch, Occurs};
-use crate::model::{MAX_DECODED, xml};
+use super::{Fields, Kind, Mismatch, Occurs, is_true};
+use crate::model::coding::undamaged;
+use crate::model::{MAX_DECODED, Unreadable, xml};
 
 const NIL: (&str, &str) = ("http://www.w3.org/2001/XMLSchema-instance", "nil");
 const INCLUDE: (&str, &str) = ("http://www.w3.org/2004/08/xop/include", "Include");
 
 /// Elements are matched by local name, in any order. The data has the declared order.
-pub fn table(fields: &Fields, element: Node<'_, '_>, attachments: &Attachments) -> Result<Value, Mismatch> {
+pub fn table(
+    fields: &Fields,
+    element: Node<'_, '_>,
+    attachments: &Attachments,
+    damage: Option<&Unreadable>,
+) -> Result<Value, Mismatch> {
     let attached: usize = attachments.values().map(|bytes| bytes.len()).sum();
-    Reader { attachments, room: Cell::new(attached + MAX_DECODED as usize) }.table(fields, element)
+    Reader { attachments, damage, room: Cell::new(attached + MAX_DECODED as usize) }.table(fields, element)
 }
 
 struct Reader<'a> {
     attachments: &'a Attachments,
+    damage: Option<&'a Unreadable>,
     /// Many fields may refer to one attachment, so a small request could otherwise fill memory.
     room: Cell<usize>,
 }
@@ -37,7 +44,8 @@ impl Reader<'_> {
                 let cause = format!("is not one of the fields here: [{}]", known.join(", "));
                 return Err(Mismatch::new(cause).under(&format!("{name:.100}"), None));
             };
-            if matches!(child.attribute(NIL).map(str::trim), Some("true" | "1")) {
+            let is_empty = || child.first_element_child().is_none() && xml::text(child).trim().is_empty();
+            if is_true(child.attribute(NIL)) || (fields.0[at].is_absent_if_empty() && is_empty()) {
                 continue;
             }
             let value = self.value(&fields.0[at].kind, child);
@@ -66,7 +74,11 @@ impl Reader<'_> {
                 Err(Mismatch::new("must hold fields, not text"))
             }
             (Kind::Table(fields), _) => self.table(fields, element),
-            (Kind::Simple(simple), None) => simple.read(&xml::text(element)),
+            (Kind::Simple(simple), None) => {
+                let text = xml::text(element);
+                undamaged(&text, self.damage).map_err(|cause| Mismatch::new(format!("cannot be read: {cause}")))?;
+                simple.read(&text)
+            }
             (Kind::Simple(simple), Some(inner)) if simple.is_base64() && inner.has_tag_name(INCLUDE) => {
                 self.attachment(inner.attribute("href").unwrap_or_default())
             }

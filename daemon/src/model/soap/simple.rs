@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bigdecimal::BigDecimal;
 use regex::Regex;
 use serde_json::{Number, Value};
 
 use super::Mismatch;
+use crate::model::number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Simple(usize);
@@ -119,8 +121,13 @@ impl Simple {
                 let number = trimmed.parse().ok().filter(|number| (least..=most).contains(number));
                 number.and_then(Number::from_i128).map(Value::Number)
             }
-            Form::Float => trimmed.parse().ok().and_then(Number::from_f64).map(Value::Number),
-            Form::Decimal if is_decimal(trimmed) => return exact(trimmed),
+            Form::Float => trimmed
+                .parse()
+                .ok()
+                .filter(|float: &f64| float.is_finite())
+                .and(number::parse(trimmed))
+                .map(Value::Number),
+            Form::Decimal if is_decimal(trimmed) => number::parse(trimmed).map(Value::Number),
             Form::Decimal => None,
             Form::Base64 => {
                 let letters: String = text.split_ascii_whitespace().collect();
@@ -135,8 +142,13 @@ impl Simple {
     pub(super) fn write(self, value: &Value) -> Result<Cow<'_, str>, Mismatch> {
         let text: Cow<'_, str> = match value {
             Value::String(text) => text.into(),
-            // Rust prints a float with no exponent and no `.0`, as decimals and integers must be.
-            Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string().into(),
+            // A decimal has no exponent, and an integer no `.0`.
+            Value::Number(written)
+                if matches!(self.form(), Form::Integer(..)) || written.as_str().contains(['e', 'E']) =>
+            {
+                let exact: BigDecimal = number::exact(written.as_str()).ok_or_else(|| self.mismatch())?;
+                exact.normalized().to_plain_string().into()
+            }
             Value::Number(_) | Value::Bool(_) => value.to_string().into(),
             _ => return Err(self.mismatch()),
         };
@@ -176,12 +188,4 @@ fn is_decimal(text: &str) -> bool {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     whole.len() + fraction.len() > 0 && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
-}
-
-/// An amount is refused rather than rounded: the number must print as the digits that it came from.
-fn exact(decimal: &str) -> Result<Value, Mismatch> {
-    let significant = |text: &str| text.replace(['+', '-', '.'], "").trim_matches('0').to_owned();
-    let kept = |number: &f64| decimal.len() <= 15 || significant(&number.to_string()) == significant(decimal);
-    let number = decimal.parse().ok().filter(kept).and_then(Number::from_f64);
-    number.map(Value::Number).ok_or_else(|| Mismatch::new("has more digits than a number keeps; 15 always fit"))
 }

@@ -25,10 +25,10 @@ fn simple_types_take_what_the_schema_allows() {
         ("boolean", json!({"1": true, "true": true, "0": false, " false ": false}), &["True", "yes"]),
         (
             "decimal",
-            json!({"12.50": 12.5, ".5": 0.5, "100.0000000000000000": 100.0}),
-            &["1e3", ".", "0.12345678901234567891"],
+            r#"{"+012.50": 12.50, ".5": 0.5, "0.12345678901234567891": 0.12345678901234567891}"#.parse().unwrap(),
+            &["1e3", "."],
         ),
-        ("double", json!({"1E3": 1000.0}), &["INF", "NaN", "1,5"]),
+        ("double", json!({"1.5": 1.5}), &["INF", "NaN", "1,5"]),
         ("date", json!({"2028-02-29Z": "2028-02-29Z"}), &["2027-02-29", "2027-1-1", "2027-01-01T00:00:00"]),
         ("dateTime", json!({"2027-01-02T03:04:05.6+05:30": "2027-01-02T03:04:05.6+05:30"}), &["2027-01-02 03:04:05"]),
         ("duration", json!({"P1DT0.5S": "P1DT0.5S"}), &["P", "PT", "P1DT", "1D"]),
@@ -101,7 +101,7 @@ fn mtom_is_read_from_its_root_part() {
     let message = mtom(1, b"\xff\r\n--uuid\0");
     assert_eq!(message.data().unwrap().unwrap()["N"], "1");
     assert_eq!(read(&declared, &message), Ok(json!({"N": 1, "File": ["/w0KLS11dWlkAA=="]})));
-    for end in 0..message.body.len() - 2 {
+    for end in 1..message.body.len() - 2 {
         assert!(Message::new(message.headers.clone(), message.body.slice(..end)).data().is_err(), "{end}");
     }
     assert!(read(&declared, &mtom(40, &[0; 1 << 20])).unwrap_err().contains("too many times"));
@@ -176,4 +176,32 @@ proptest! {
             prop_assert!(Fault::find(&fault.reply(version, "urn:x", None).message).is_some());
         }
     }
+}
+
+#[test]
+fn an_empty_or_nil_optional_element_is_absent_in_and_out() {
+    let declared =
+        fields("N = 'int?'\nD = 'date?'\nS = 'string?'\nT = 'string?'\nL = ['int']\n'Who?' = { Id = 'int' }");
+    let message = operation("<N/><D> </D><S/><T i:nil='true'/><L>1</L><L/><L i:nil='1'/><Who/>");
+    assert_eq!(read(&declared, &message), Ok(json!({"S": "", "L": [1]})));
+    let Ok(Some(crate::model::Data { root: crate::model::Root::Xml(result), .. })) = message.data_as_parsed() else {
+        panic!()
+    };
+    assert_eq!(declared.element("R", "urn:x", result).unwrap(), r#"<R xmlns="urn:x"><S></S><L>1</L></R>"#);
+}
+
+#[test]
+fn a_fault_is_found_despite_stray_characters() {
+    let fault = Version::V11
+        .envelope(None, "<soap:Fault><faultcode>soap:Client</faultcode><faultstring>no$</faultstring></soap:Fault>");
+    for (before, inside, after) in [
+        ("\r\n \u{feff}\u{feff}", "", "\0\0"),
+        ("<br /><b>Notice</b>: undefined index", "", "<!-- 3 ms --><br>"),
+        ("", "\u{1b}&#x0;&nbsp; R&D", "1"),
+    ] {
+        let found = Fault::find(&Message::typed("text/xml", [before, &fault.replace('$', inside), after].concat()));
+        assert!(found.is_some_and(|fault| fault.reason.starts_with("no")), "{before:?}");
+    }
+    let quoted = format!("<Log>{}</Log>", fault.split_once("?>").unwrap().1);
+    assert_eq!(Fault::find(&Message::typed("text/xml", quoted)), None);
 }

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Fields, Kind, Mismatch, Occurs};
+use super::{Field, Fields, Kind, Mismatch, Occurs, is_true};
 use crate::model::xml;
 
 impl Fields {
-    /// The element `name`, filled from `data`. What `data` holds beyond these fields is left out.
+    /// The element `name`, filled from `data`, which may have XML's attributes. Whatever else it holds is left out.
     pub fn element(&self, name: &str, namespace: &str, data: &Value) -> Result<String, Mismatch> {
         let mut out = String::with_capacity(256);
         out.extend(["<", name, " xmlns=\"", &xml::escape_lossy(namespace), "\">"]);
@@ -17,7 +17,11 @@ impl Fields {
 
     fn write(&self, data: &Value, out: &mut String) -> Result<(), Mismatch> {
         for field in &self.0 {
-            let mut one = |value, index| {
+            let mut one = |value: &Value, index| {
+                if field.is_absent(value) {
+                    return Ok(());
+                }
+                let value = value.get(xml::TEXT).unwrap_or(value);
                 out.extend(["<", &field.name, ">"]);
                 field.kind.write(value, out).map_err(|bad| bad.under(&field.name, index))?;
                 out.extend(["</", &field.name, ">"]);
@@ -34,6 +38,14 @@ impl Fields {
             }
         }
         Ok(())
+    }
+}
+
+impl Field {
+    fn is_absent(&self, value: &Value) -> bool {
+        let is_blank = value.get(xml::TEXT).unwrap_or(value).as_str().is_some_and(|text| text.trim().is_empty());
+        let is_nil = value.is_null() || is_true(value["@nil"].as_str());
+        (self.occurs != Occurs::Once && is_nil) || (is_blank && self.is_absent_if_empty())
     }
 }
 

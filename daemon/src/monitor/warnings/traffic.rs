@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use raincheck_common::numbers::{count, span};
 use raincheck_common::overview::{Connector, Endpoints, Pool, Requestor, Traffic, Warning, WarningCode as Code};
 
-use super::{Evidence, Rule, warn};
+use super::{Evidence, Rule, critical, warn};
 
 pub const RULES: &[Rule] = &[exhausted, long_running, failing, slow];
 
@@ -39,19 +39,31 @@ fn long_running(evidence: &Evidence<'_>) -> Vec<Warning> {
 
 fn failing(evidence: &Evidence<'_>) -> Vec<Warning> {
     let limit = evidence.limits.failing.0.as_secs_f64();
-    let rule = |Connector { name, breaker, traffic, .. }: &Connector| {
-        if breaker.as_ref().is_some_and(|state| state != "closed") {
-            return Some(warn(
-                Code::BreakerOpen,
-                "connector",
+    let rule = |code, kind, name: &str, what, traffic: &Traffic| {
+        let span = span(traffic.failing_seconds.filter(|seconds| *seconds >= limit)?);
+        Some(match traffic.failures_may_be_callers {
+            true => warn(
+                code,
+                kind,
                 name,
-                "its breaker is open, so calls to it are held back",
-            ));
-        }
-        let seconds = traffic.failing_seconds.filter(|seconds| *seconds >= limit)?;
-        Some(warn(Code::ConnectorFailing, "connector", name, format!("every call has failed for {}", span(seconds))))
+                format!("nearly every {what} has been refused for {span}; callers may be at fault"),
+            ),
+            false => critical(warn(code, kind, name, format!("nearly every {what} has failed for {span}"))),
+        })
     };
-    evidence.endpoints.connectors.iter().filter_map(rule).collect()
+    let of_connector = |Connector { name, breaker, traffic, .. }: &Connector| match breaker.as_deref() {
+        None | Some("closed") => rule(Code::ConnectorFailing, "connector", name, "call", traffic),
+        Some(_) => Some(critical(warn(
+            Code::BreakerOpen,
+            "connector",
+            name,
+            "its breaker is open, so calls to it are held back",
+        ))),
+    };
+    let Endpoints { services, connectors } = evidence.endpoints;
+    let services =
+        services.iter().filter_map(|it| rule(Code::ServiceFailing, "service", &it.name, "request", &it.traffic));
+    connectors.iter().filter_map(of_connector).chain(services).collect()
 }
 
 fn slow(evidence: &Evidence<'_>) -> Vec<Warning> {

@@ -19,15 +19,16 @@ use fe2o3_amqp::transport::Transport;
 use fe2o3_amqp::transport::protocol_header::ProtocolHeaderCodec;
 use fe2o3_amqp::types::definitions;
 use percent_encoding::percent_decode_str;
+use raincheck_common::tls::explained;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::io::StreamReader;
 
 use super::tap::{Tap, Tapped};
 use crate::config::Broker;
+use crate::net::dial;
 use crate::net::tls::client_tls;
 
 /// A broker that has sent nothing for so long is taken to be gone. It is asked for a heartbeat twice as often.
@@ -60,15 +61,13 @@ impl Dialer {
     }
 
     async fn dial(&self) -> Result<Connection, OpenError> {
-        let port = self.broker.url.port().unwrap_or(if self.tls.is_some() { 5671 } else { 5672 });
-        let stream = TcpStream::connect((self.host(), port)).await?;
-        stream.set_nodelay(true)?;
+        let stream = dial(&self.broker.url, if self.tls.is_some() { 5671 } else { 5672 }).await?;
         let socket = Socket(stream.as_fd().try_clone_to_owned()?.into());
         let (tap, messages) = Tap::new();
         let handle = match &self.tls {
             Some(tls) => {
                 let name = ServerName::try_from(self.host().to_owned()).map_err(io::Error::other)?;
-                self.open(tls.connect(name, stream).await?, tap).await?
+                self.open(tls.connect(name, stream).await.map_err(explained)?, tap).await?
             }
             None => self.open(stream, tap).await?,
         };
@@ -159,7 +158,7 @@ impl Explain for OpenError {
         match self {
             Self::SaslError { .. } => "the broker refused the credentials".into(),
             Self::RemoteClosedWithError(error) => error.explain(),
-            Self::Io(cause) => format!("cannot connect to the broker: {cause}"),
+            Self::Io(cause) => format!("cannot connect to the broker: {}", crate::net::explain::describe(cause)),
             other => format!("cannot speak AMQP 1.0 with the broker: {other}"),
         }
     }

@@ -3,16 +3,14 @@
 use bytes::Bytes;
 use fe2o3_amqp::types::messaging::Properties;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{HeaderMap, HeaderValue};
 use serde_json::Value as Json;
 
 use super::id;
-use super::value::{self, Converter, Encoded, MALFORMED};
+use super::properties::{self, header_value};
+use super::value::{Converter, Encoded, MALFORMED};
 use crate::model::{Message, header};
 use crate::net::strip_hop_by_hop;
-
-const MAX_PROPERTIES: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Read {
@@ -78,30 +76,14 @@ pub fn read(bytes: &Bytes) -> Read {
     // A broker changes only what comes before this, so it is the same at each redelivery.
     let bare = sections.0;
     let (properties, own) = (sections.take(Section::Properties), sections.take(Section::ApplicationProperties));
+    let own = own.map_or(Ok(()), |(map, _)| properties::read(&mut read.message, map));
     let headers = &mut read.message.headers;
-    let own = own.map_or(Ok(()), |(map, _)| add_application_properties(headers, map));
     strip_hop_by_hop(headers);
     header::remove_own(headers);
     let properties = properties.map_or(Ok(()), |(list, section)| add_properties(headers, list, section));
     let body = read.take_body(sections, bytes).inspect_err(|_| read.message.body = bytes.slice_ref(bare));
     read.defect = body.and(properties).and(own).err().map(|cause| format!("the message {cause}"));
     read
-}
-
-fn add_application_properties(headers: &mut HeaderMap, map: Encoded<'_>) -> Result<(), String> {
-    for (count, entry) in map.entries()?.enumerate() {
-        let (name, value) = entry?;
-        if count == MAX_PROPERTIES {
-            return Err(format!("has over {MAX_PROPERTIES} application properties"));
-        }
-        let escaped = |_| HeaderName::try_from(utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string());
-        if let Ok(name) = HeaderName::try_from(&name).or_else(escaped)
-            && !value.is_null()
-        {
-            headers.extend(header_value(value.to_text()?).map(|value| (name, value)));
-        }
-    }
-    Ok(())
 }
 
 fn add_properties(headers: &mut HeaderMap, list: Encoded<'_>, section: &[u8]) -> Result<(), String> {
@@ -121,11 +103,6 @@ fn add_properties(headers: &mut HeaderMap, list: Encoded<'_>, section: &[u8]) ->
         }
     }
     Ok(())
-}
-
-fn header_value(text: String) -> Option<HeaderValue> {
-    let text = if text.contains(char::is_control) { value::escaped(&text).to_string() } else { text };
-    HeaderValue::from_maybe_shared(Bytes::from(text)).ok()
 }
 
 impl Read {

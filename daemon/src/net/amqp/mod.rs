@@ -4,6 +4,7 @@ mod connection;
 mod id;
 mod incoming;
 mod outgoing;
+mod properties;
 mod tap;
 mod value;
 

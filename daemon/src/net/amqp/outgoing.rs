@@ -1,12 +1,13 @@
 //! From headers and a body to an AMQP message.
 
-use fe2o3_amqp::types::messaging::{self, AmqpValue, ApplicationProperties, Body, Data, Header, Properties};
-use fe2o3_amqp::types::primitives::{SimpleValue, Symbol};
+use fe2o3_amqp::types::messaging::{self, AmqpValue, Body, Data, Header, Properties};
+use fe2o3_amqp::types::primitives::Symbol;
+use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::id;
 use super::incoming::label_as_utf8;
+use super::properties::{self, text_of};
 use crate::model::{Message, Unreadable, header};
 
 pub type Outgoing = messaging::Message<Body<String>>;
@@ -37,17 +38,8 @@ pub fn write(mut message: Message, default_id: &str, as_text: bool) -> Result<Ou
         delivery_annotations: None,
         message_annotations: None,
         properties: Some(properties),
-        application_properties: Some(application_properties(headers)),
+        application_properties: Some(properties::write(&message)),
         body,
         footer: None,
     })
-}
-
-fn application_properties(headers: &HeaderMap) -> ApplicationProperties {
-    let joined = |name| headers.get_all(name).iter().map(text_of).collect::<Vec<_>>().join(", ");
-    ApplicationProperties(headers.keys().map(|name| (name.to_string(), SimpleValue::String(joined(name)))).collect())
-}
-
-fn text_of(value: &HeaderValue) -> String {
-    String::from_utf8_lossy(value.as_bytes()).into_owned()
 }

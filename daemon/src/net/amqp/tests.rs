@@ -110,3 +110,32 @@ proptest! {
         prop_assert!(defect.is_some() || message.header("content-type").is_none() || message.data().is_ok());
     }
 }
+
+#[test]
+fn properties_are_sent_on_with_their_names_and_types() {
+    use fe2o3_amqp::types::primitives::SimpleValue;
+    let given: [(&str, Value); 8] = [
+        ("orderType", "rush".into()),
+        ("OrderType", 7u16.into()),
+        ("isNew", true.into()),
+        ("due at", Value::Timestamp(1000.into())),
+        ("lines", "a\nb".into()),
+        ("nothing", Value::Null),
+        ("plain", "text".into()),
+        ("tries", 1i32.into()),
+    ];
+    let map = encoded(Value::Map(given.iter().map(|(name, value)| (Value::from(*name), value.clone())).collect()));
+    let received = of(&[section(APPLICATION_PROPERTIES, &map)]).message;
+    let mut stored: crate::model::Message = rmp_serde::from_slice(&rmp_serde::to_vec(&received).unwrap()).unwrap();
+    stored.headers.insert("tries", "set by a step".parse().unwrap());
+    stored.headers.insert(crate::model::header::ITEM, "id".parse().unwrap());
+    let sent = super::write(stored, "m", false).unwrap().application_properties.unwrap().0;
+    let own = [("tries", "set by a step"), ("raincheck-item", "id"), ("raincheck_item", "id")]
+        .map(|(name, text)| (name, text.into()));
+    let expected = given[..7]
+        .iter()
+        .cloned()
+        .chain(own)
+        .map(|(name, value)| (name.to_owned(), SimpleValue::try_from(value).unwrap()));
+    assert_eq!(sent.into_iter().collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+}

@@ -100,8 +100,11 @@ impl<'a> Encoded<'a> {
         if self.is_string() {
             return Ok(str::from_utf8(self.content).or(Err(MALFORMED))?.into());
         }
-        let encoded = [&[self.code], self.length, self.content].concat();
-        Ok(simple_json(serde_amqp::from_slice(&encoded).or(Err(MALFORMED))?))
+        Ok(simple_json(serde_amqp::from_slice(&self.to_bytes()).or(Err(MALFORMED))?))
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&[self.code], self.length, self.content].concat()
     }
 }
 
