@@ -57,7 +57,12 @@ pub(super) fn migration_failed(error: sqlx::migrate::MigrateError) -> anyhow::Er
             "the store is newer than this program: it has format {version}; upgrade raincheckd to the version that wrote it"
         ),
         sqlx::migrate::MigrateError::Execute(cause) | sqlx::migrate::MigrateError::ExecuteMigration(cause, _) => {
-            anyhow::anyhow!("cannot bring the store's schema up to date: {}", Error::from(cause))
+            const DUPLICATE_TABLE: &str = "42P07";
+            let advice = match cause.as_database_error().and_then(|error| error.code()).as_deref() {
+                Some(DUPLICATE_TABLE) => "; give Raincheck a schema of its own, with ?options=-csearch_path%3DNAME",
+                _ => "",
+            };
+            anyhow::anyhow!("cannot bring the store's schema up to date: {}{advice}", Error::from(cause))
         }
         other => anyhow::anyhow!("cannot bring the store's schema up to date: {other}"),
     }

@@ -28,6 +28,7 @@ mod settings;
 mod sqlite;
 mod transaction;
 mod turns;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;

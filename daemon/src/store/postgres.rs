@@ -1,13 +1,15 @@
 //! The shared store: its connections, and the hints that nodes send each other through it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use raincheck_common::file;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection as _, Executor, PgPool};
 
 use super::connection::{Connection, Pool};
-use super::error::migration_failed;
+use super::upgrade::migrate;
 use super::{Backend, Opened, Result, Vitals};
 
 const CHANNEL: &str = "raincheck";
@@ -19,16 +21,30 @@ pub struct Server {
     options: PgConnectOptions,
 }
 
+/// sqlx would read the files that the URL names as plain bytes.
+fn with_certificates(options: PgConnectOptions, url: &str) -> std::io::Result<PgConnectOptions> {
+    let settings = form_urlencoded::parse(url.split_once('?').map_or("", |(_, query)| query).as_bytes());
+    settings.into_iter().try_fold(options, |options, (key, path)| {
+        let pem = || file::read_pem(Path::new(&*path));
+        Ok(match &*key {
+            "sslrootcert" => options.ssl_root_cert_from_pem(pem()?.into()),
+            "sslcert" => options.ssl_client_cert_from_pem(pem()?),
+            "sslkey" => options.ssl_client_key_from_pem(pem()?),
+            _ => options,
+        })
+    })
+}
+
 pub async fn open(url: &str, node: &str, run: i64, lease: Duration) -> anyhow::Result<Opened> {
     let options: PgConnectOptions = url.parse().context("daemon.store is not a PostgreSQL URL")?;
-    let options = options.application_name(&format!("raincheckd {node}")).statement_cache_capacity(256);
+    let options =
+        with_certificates(options, url)?.application_name(&format!("raincheckd {node}")).statement_cache_capacity(256);
     let location =
         format!("{}:{}/{}", options.get_host(), options.get_port(), options.get_database().unwrap_or_default());
     let connected = tokio::time::timeout(Duration::from_secs(10), PgConnection::connect_with(&options)).await;
     let unreachable = || format!("cannot connect to the store at {location}");
     let mut first = connected.with_context(unreachable)?.map_err(super::Error::from).with_context(unreachable)?;
-    // It takes a lock, so nodes may start together.
-    raincheck_migrations::POSTGRES.run(&mut first).await.map_err(migration_failed)?;
+    migrate(&mut first, node).await?;
     first.close().await?;
 
     // The queue's tables swing between empty and huge faster than statistics follow, and a plan made for an empty

@@ -130,7 +130,7 @@ fn a_store_from_a_newer_release_is_refused() {
     let daemon = Daemon::new(Front::to("http://127.0.0.1:1", "async")).node("a", &database).started();
     daemon.stop();
     database.sql(
-        "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+        "INSERT INTO raincheck_migrations (version, description, success, checksum, execution_time)
          VALUES (9999, 'from the future', true, '', 0)",
     );
     daemon.refusal().says(1, "newer");
@@ -162,4 +162,32 @@ fn the_database_can_be_reached_over_verified_tls() {
     trusting(&Authority::generate()).refusal().says(1, "certificate");
     let daemon = trusting(&authority).started();
     daemon.succeeded(&daemon.submit("/loans/1", json!({})));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_database_can_be_shared_with_an_application_that_uses_sqlx() {
+    let (backend, database) = (Backend::start(), Database::create());
+    run(database.psql(), include_str!("../../fixtures/format-1/postgres.sql")).ok();
+    database.sql("INSERT INTO _sqlx_migrations VALUES (20260301, 'customers', now(), true, 'x', 1)");
+    let daemon = Daemon::new(Front::new(&backend, "async")).node("b", &database);
+    // A node of format 1 that is still running could not read what this one would store.
+    database.sql("UPDATE nodes SET expires_at = expires_at * 2");
+    daemon.refusal().says(1, "these running nodes could not read: a");
+    database.sql("UPDATE nodes SET expires_at = 0");
+    let daemon = daemon.started();
+    daemon.restart();
+    assert_eq!((daemon.items().len(), database.sql("SELECT version FROM _sqlx_migrations")), (7, "20260301".into()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_of_another_programs_with_one_of_our_names_is_left_alone() {
+    let database = Database::create();
+    database.sql("CREATE TABLE settings (theirs text); CREATE SCHEMA own");
+    let daemon = Daemon::new(Front::to("http://127.0.0.1:1", "async")).node("a", &database);
+    daemon.refusal().says(1, "?options=-csearch_path%3DNAME");
+    let daemon = daemon.setting(&format!("store = '{}?options=-csearch_path%3Down'", database.url())).started();
+    daemon.loan().send().receipt();
+    assert_eq!(database.sql("SELECT count(*) FROM own.items"), "1");
 }
