@@ -13,7 +13,7 @@ const TURN: usize = 256;
 const ROUNDS_BETWEEN_TIDYING: u64 = 300;
 
 pub async fn prune_forever(engine: Arc<Engine>) {
-    for round in 1.. {
+    for round in 1..=u64::MAX {
         tokio::time::sleep(Duration::from_secs(1)).await;
         if let Err(error) = prune(&engine, round % ROUNDS_BETWEEN_TIDYING == 0).await {
             tracing::debug!("cannot prune: {error}");

@@ -51,7 +51,7 @@ fn follow<'b, 'v>(root: &'b (dyn Val + 'v), keys: &[CowVal<'_, '_>]) -> Option<&
 fn child<'b, 'v>(value: &'b (dyn Val + 'v), key: &dyn Val) -> Option<&'b (dyn Val + 'v)> {
     let name = text(key);
     if let Some(Picked(fields)) = value.downcast_ref() {
-        return Some(fields.iter().find(|(given, _)| Some(given.as_str()) == name)?.1.as_deref()?);
+        return fields.iter().find(|(given, _)| Some(given.as_str()) == name)?.1.as_deref();
     } else if let Some(list) = value.downcast_ref::<CelList<'_>>() {
         return list.inner().get(numbers::index(key)?).map(AsRef::as_ref);
     } else if name.is_none() && is_list_of_one(value) {

@@ -116,7 +116,7 @@ async fn traffic(front: &Client, bank: &Client) {
     let statement = |loan: u32, month: u32| {
         front.request("POST", &format!("/loans/{loan}/statements")).json(json!({ "month": month }))
     };
-    for tick in 0u64.. {
+    for tick in 0..=u64::MAX {
         let loan = rand::random_range(10..120);
         let status = ["active", "frozen", "closed"].choose(&mut rand::rng());
         send(Duration::ZERO, front.request("GET", &format!("/loans/{loan}")));
