@@ -2,14 +2,17 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
 use http::HeaderName;
+use regex::Regex;
 
 /// Whether a header's value lets its holder act as someone else.
 pub fn is_credential(name: &HeaderName) -> bool {
-    static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-        AhoCorasick::new(["authorization", "cookie", "api-key", "apikey", "token", "secret", "password", "-auth"])
-            .expect("a few short words always compile")
+    static MARKS: LazyLock<Regex> = LazyLock::new(|| {
+        let words =
+            "authorization|authentication|cookie|token|secret|password|credential|session|jwt|assertion|[-_]auth";
+        // Most other keys, such as a partition's, are the sender's data.
+        let keys = "api|access|subscription|functions|app|application|client|consumer|license|private|master|service";
+        Regex::new(&format!("(?-u){words}|({keys})[-_]?key")).expect("it is valid")
     });
     MARKS.is_match(name.as_str()) && !name.as_str().ends_with("-authenticate")
 }
@@ -27,18 +30,20 @@ pub fn is_redacted(name: &str, redact: &[String]) -> bool {
 fn has_usual_secret_name(name: &str) -> bool {
     const WORDS: [&str; 4] = ["pin", "cvv", "cvc", "pwd"];
     /// These are long enough to be known at the end of a word too, as in `accesstoken`.
-    const ENDINGS: [&str; 6] = ["password", "passwd", "passphrase", "secret", "token", "apikey"];
+    const ENDINGS: [&str; 8] =
+        ["password", "passwords", "passwd", "passphrase", "secret", "secrets", "token", "apikey"];
     let ends = |word: &[u8], ending: &str| {
         word.len().checked_sub(ending.len()).is_some_and(|at| word[at..].eq_ignore_ascii_case(ending.as_bytes()))
     };
     let mut previous: &[u8] = b"";
-    words(name).any(|word| {
-        let is_api_key = word.eq_ignore_ascii_case(b"key") && previous.eq_ignore_ascii_case(b"api");
-        previous = word;
-        is_api_key
-            || WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret.as_bytes()))
-            || ENDINGS.iter().any(|ending| ends(word, ending))
-    })
+    name.eq_ignore_ascii_case("tokens")
+        || words(name).any(|word| {
+            let is_api_key = word.eq_ignore_ascii_case(b"key") && previous.eq_ignore_ascii_case(b"api");
+            previous = word;
+            is_api_key
+                || WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret.as_bytes()))
+                || ENDINGS.iter().any(|ending| ends(word, ending))
+        })
 }
 
 /// The runs of ASCII letters, split again where a capital starts a word: `cardPINCode` has three.
@@ -70,11 +75,20 @@ pub fn letters(name: &str) -> impl Iterator<Item = char> {
 fn a_secrets_name_is_known_in_any_spelling() {
     let redact = ["card_number".to_owned(), "Größe".to_owned()];
     let secret = "password Password2 new_password user[password] clientSecret ACCESS_TOKEN accesstoken PIN cardPINCode \
-        cvv2 api_key apiKey cardNumber CARD-NUMBER payer[card_number][] payer.CardNumber GRÖßE";
+        cvv2 passwords tokens api_key apiKey cardNumber CARD-NUMBER payer[card_number][] payer.CardNumber GRÖßE";
     for name in secret.split_whitespace() {
         assert!(is_secret_field(name, &redact), "{name}");
     }
     for name in ["shipping", "pinned", "max_tokens", "secretary", "key", "card", "number", "card_number_kind", ""] {
         assert!(!is_secret_field(name, &redact), "{name}");
+    }
+}
+
+#[test]
+fn the_usual_gateways_credentials_are_known() {
+    let credentials = "ocp-apim-subscription-key x-functions-key x-access-key api_key x-session-id x-jwt-assertion \
+        authentication x-auth-user";
+    for (names, expected) in [(credentials, true), ("idempotency-key x-partition-key www-authenticate author", false)] {
+        names.split_whitespace().for_each(|name| assert_eq!(is_credential(&name.parse().unwrap()), expected, "{name}"));
     }
 }

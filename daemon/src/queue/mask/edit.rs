@@ -2,7 +2,7 @@
 //!
 //! What was shown is masked, decompressed and in UTF-8. The stored headers do not change, so all three are undone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use bytes::Bytes;
@@ -94,6 +94,7 @@ impl<'a> Masked<'a> {
     fn surroundings(&self, spots: &[usize]) -> Vec<Vec<&'a [u8]>> {
         let mut starts: Vec<_> = spots.iter().map(|at| self.spots[*at].record).collect();
         starts.sort_unstable();
+        let shared: HashSet<_> = starts.array_windows().filter(|[a, b]| a == b).map(|[start, _]| *start).collect();
         starts.dedup();
         let words_from = |start: usize, limit: usize| {
             let end = start + record_length(&self.bytes[start..limit]);
@@ -104,19 +105,34 @@ impl<'a> Masked<'a> {
                 .chain(inside.flat_map(|spot| [spot.range.start, spot.range.end]))
                 .chain([end])
                 .collect();
-            let words = edges.chunks(2).flat_map(|gap| {
-                self.bytes[gap[0]..gap[1]].split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric())
-            });
-            let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+            let mut words: Vec<_> = edges.chunks(2).flat_map(|gap| words_in(&self.bytes[gap[0]..gap[1]])).collect();
             words.sort_unstable();
             words
         };
         let limits = starts.iter().skip(1).copied().chain([self.bytes.len()]);
         let mut words: HashMap<_, _> =
             starts.iter().zip(limits).map(|(start, limit)| (*start, words_from(*start, limit))).collect();
-        // Only a record's first spot of a name is told apart so.
+        // They cannot tell apart two spots in one record.
+        words.retain(|start, _| !shared.contains(start));
         spots.iter().map(|at| words.remove(&self.spots[*at].record).unwrap_or_default()).collect()
     }
+
+    /// For each word that is shown, how many of these spots come before it. `None` for a word that is there twice.
+    fn landmarks(&self, spots: &[usize]) -> HashMap<&'a [u8], Option<usize>> {
+        let (mut landmarks, mut from) = (HashMap::new(), 0);
+        let ranges = spots.iter().map(|at| self.spots[*at].range.clone());
+        for (before, range) in ranges.chain(std::iter::once(self.bytes.len()..self.bytes.len())).enumerate() {
+            for word in words_in(&self.bytes[from..range.start]) {
+                landmarks.entry(word).and_modify(|place| *place = None).or_insert(Some(before));
+            }
+            from = range.end;
+        }
+        landmarks
+    }
+}
+
+fn words_in(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 /// A record ends where its first bracket or element is closed.
@@ -145,7 +161,14 @@ fn pair_up(old: &Masked<'_>, sources: &[usize], new: &Masked<'_>, spots: &[usize
         places.entry(words).and_modify(|shared| *shared = None).or_insert(Some(place));
     }
     let found: Vec<_> = new.surroundings(spots).iter().map(|words| places.get(words).copied().flatten()).collect();
+    // A record that has come to look like another has not thereby become it.
+    let mut used = HashSet::new();
+    if !found.iter().flatten().all(|place| used.insert(place)) {
+        return None;
+    }
+    let (before, after) = (old.landmarks(sources), new.landmarks(spots));
     let is_in_place = spots.len() == sources.len()
+        && after.iter().all(|(word, now)| before.get(word).and_then(|then| then.zip(*now)).is_none_or(|(a, b)| a == b))
         && found.iter().enumerate().all(|(place, found)| found.is_none_or(|found| found == place));
     Some(
         found

@@ -19,7 +19,10 @@ const HIDDEN_IN_JSON: &str = "\"***\"";
 /// A string may hold a document, whose strings may hold others. They are looked into this deep.
 const MAX_NESTING: u8 = 3;
 /// In `{"name": "ssn", "value": "1"}` and `<Field name="ssn" value="1"/>`, what says which field it is.
-const LABELS: [&str; 3] = ["name", "key", "field"];
+/// The last three are from JSON Patch and from validation errors.
+const LABELS: [&str; 6] = ["name", "key", "field", "path", "loc", "property"];
+/// Beside such a label, what holds the field's value.
+const VALUES: [&str; 5] = ["value", "rejectedValue", "invalidValue", "attemptedValue", "input"];
 
 #[derive(Debug)]
 pub struct Spot {
@@ -52,9 +55,17 @@ impl<'a> Finder<'a> {
         let Some(parts) = boundary.and_then(|boundary| multipart::split(body, boundary).ok()) else {
             return self.in_bytes(body);
         };
-        let in_part = |part: &multipart::Part| match part.disposition("name").filter(|name| self.hides(name)) {
-            Some(name) => vec![spot(&name, part.range.clone(), 0, HIDDEN)],
-            None => moved(self.in_bytes(&body[part.range.clone()]), part.range.start),
+        let in_part = |part: &multipart::Part| {
+            let (name, content) = (part.disposition("name").unwrap_or_default(), &body[part.range.clone()]);
+            let inside = self.in_bytes(content);
+            // A part that is hidden whole goes by its own name, which is how an edit finds it again.
+            match self.hides(&name)
+                || content == HIDDEN.as_bytes()
+                || inside.iter().any(|spot| spot.range.len() == content.len())
+            {
+                true => vec![spot(&name, part.range.clone(), 0, HIDDEN)],
+                false => moved(inside, part.range.start),
+            }
         };
         parts.iter().flat_map(in_part).collect()
     }
@@ -99,7 +110,11 @@ impl<'a> Finder<'a> {
     /// mask itself, which an edit must find again.
     fn hides_value(self, value: &str) -> bool {
         let inner = Self { nesting: self.nesting + 1, ..self };
-        let in_words = || !self.redact.is_empty() && pairs(value).any(|(name, _)| is_redacted(name, self.redact));
+        // A usual name counts only before a quoted value, as in a GraphQL query.
+        let is_secret = |(name, range): (&str, Range<usize>)| {
+            is_redacted(name, self.redact) || (value[..range.start].ends_with(['"', '\'']) && self.hides(name))
+        };
+        let in_words = || pairs(value).any(is_secret);
         (value == HIDDEN && self.nesting == 0)
             || (inner.nesting <= MAX_NESTING
                 && inner.in_document(value).map_or_else(in_words, |spots| !spots.is_empty()))
@@ -139,7 +154,13 @@ impl<'a> Finder<'a> {
             at = start + 1;
             match text.as_bytes()[start] {
                 b'{' | b'[' => open.push(Open(start, None, None)),
-                b'}' | b']' => spots.extend(open.pop().and_then(labelled)),
+                b'}' => spots.extend(open.pop().and_then(labelled)),
+                // A label may be a list of names, as in `"loc": ["body", "password"]`.
+                b']' => {
+                    if let (Some(Open(_, label @ Some(_), _)), Some(parent)) = (open.pop(), open.last_mut()) {
+                        parent.1 = label;
+                    }
+                }
                 _ => {
                     let Some(Open(record, label, value)) = open.last_mut() else { break };
                     at = json_end(text, start);
@@ -157,7 +178,9 @@ impl<'a> Finder<'a> {
                     if self.hides(&name) {
                         at = json_end(text, start);
                         spots.push(spot(&name, start..at, *record, HIDDEN_IN_JSON));
-                    } else if name.eq_ignore_ascii_case("value") && !text[start..].starts_with(['{', '[']) {
+                    } else if VALUES.iter().any(|value| name.eq_ignore_ascii_case(value))
+                        && !text[start..].starts_with(['{', '['])
+                    {
                         *value = Some(start..json_end(text, start));
                     }
                 }
@@ -213,7 +236,11 @@ impl<'a> Finder<'a> {
         for attribute in attributes.iter().filter(|it| !it.value.is_empty() && it.key.as_namespace_binding().is_none())
         {
             let (key, value) = (attribute.key.local_name(), &*attribute.value);
-            let name = label.filter(|_| is(key.as_ref(), "value")).map_or(key.as_ref(), |label| &label.value);
+            let element = tag.local_name();
+            let name = match is(key.as_ref(), "value") {
+                true => label.map_or(element.as_ref(), |label| &label.value),
+                false => key.as_ref(),
+            };
             has_value |= is(key.as_ref(), "value");
             if self.hides(name) || self.hides_value(&quick_xml::escape::unescape(value).unwrap_or(value.into())) {
                 let start = value.as_ptr().addr() - text.as_ptr().addr();

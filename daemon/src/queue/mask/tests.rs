@@ -43,6 +43,11 @@ fn named_fields_are_hidden_at_any_depth_and_the_rest_is_untouched() {
             "<a><f name='ssn'>***</f><f key='PIN' value='***'/></a>",
         ),
         ("<a><b>&lt;ssn>1&lt;/ssn></b><c><![CDATA[{\"ssn\":1}]]></c></a>", "<a><b>***</b><c>***</c></a>"),
+        (r#"{"field": "ssn", "rejectedValue": 1}"#, r#"{"field": "ssn", "rejectedValue": "***"}"#),
+        (r#"{"loc": ["body", "pin"], "input": "1"}"#, r#"{"loc": ["body", "pin"], "input": "***"}"#),
+        (r#"[{"path": "/password", "value": "a"}]"#, r#"[{"path": "/password", "value": "***"}]"#),
+        (r#"{"query": "{login(password: \"a\")}"}"#, r#"{"query": "***"}"#),
+        ("<a><ssn value='1'/><b value='2'/></a>", "<a><ssn value='***'/><b value='2'/></a>"),
         ("user%5Bssn%5D=1&payload=%7B%22cvv%22%3A1%7D&b=2", "user%5Bssn%5D=***&payload=***&b=2"),
         ("{'newPassword': 'a b', 'n': NaN}", "{'newPassword': '***', 'n': NaN}"),
         ("<html><hr>The token has expired & gone</html>", "<html><hr>The token has expired & gone</html>"),
@@ -66,6 +71,10 @@ fn a_multipart_form_is_masked_around_its_files() {
     let old = Message::typed("multipart/form-data; boundary=b", body("4711"));
     assert_eq!(USUAL.message(&old).body, body("***"));
     assert_eq!(USUAL.edited(&old, body("***").into()).unwrap(), body("4711"));
+    // With `redact`, the file is hidden too.
+    let strict = Mask { names: &["ssn".to_owned()], hides_key: false };
+    let edited = [&strict.message(&old).body[..], b"\r\nmore"].concat();
+    assert_eq!(strict.edited(&old, edited.into()).unwrap(), [&body("4711")[..], b"\r\nmore"].concat());
 }
 
 #[test]
@@ -90,6 +99,10 @@ fn an_edit_keeps_each_real_value_or_is_refused() {
         ),
         (people, r#"[{"n":"bob","pin":"***"}]"#, Some(r#"[{"n":"bob","pin":"2"}]"#)),
         (people, r#"[{"n":"robert","pin":"***"}]"#, None),
+        (people, r#"[{"n":"bob","x":1,"pin":"***"},{"n":"ann","x":1,"pin":"***"}]"#, None),
+        (people, r#"[{"n":"bob","pin":"***"},{"n":"bob","pin":"***"}]"#, None),
+        ("n=a&pin=1&n=b&pin=2", "n=b&pin=***&n=a&pin=***", None),
+        ("n=a&pin=1&n=b&pin=2", "n=a&pin=***&n=c&pin=***", Some("n=a&pin=1&n=c&pin=2")),
         (
             "<r><p><n>a</n><pin>1</pin></p><p><n>b</n><pin>2</pin></p></r>",
             "<r><p><n>b</n><pin>***</pin></p></r>",
