@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::AUTHORIZATION;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName};
@@ -65,7 +66,10 @@ impl Keyed {
         let is_known_only_there = given.is_some() && !is_checked && session.is_none();
         let passed_to = if is_known_only_there { connectors_that_see_the_caller(config, plan) } else { Vec::new() };
         if worked_out.as_ref().is_some_and(|key| !key.is_empty()) {
-            let is_other_credential = |name: &HeaderName| is_credential(name) && (is_checked || name != AUTHORIZATION);
+            let is_other_credential = |name: &HeaderName| {
+                let may_be_one = name.as_str().ends_with("key") && !name.as_str().contains("idempotency");
+                (is_credential(name) || may_be_one) && (is_checked || name != AUTHORIZATION)
+            };
             let others = headers_digest(&request.message.headers, is_other_credential, sender.session);
             let dedupe = others.map_or(dedupe, |others| digest([&dedupe[..], &others]));
             return Ok(Self {
@@ -74,8 +78,9 @@ impl Keyed {
                 ..Self::default()
             });
         }
-        // A token is renewed between resends, so only a checked caller's name can be part of it.
-        let caller = if is_checked { &sender.identity.key_scope[..] } else { session.unwrap_or_default() };
+        // A token is renewed between resends, so only a caller's name can be part of it.
+        let claimed = claimed_name(&request.message.headers).unwrap_or_default();
+        let caller = if is_checked { &sender.identity.key_scope[..] } else { session.unwrap_or(&claimed) };
         let caller_key = Some(CallerKey { seed: digest([&b"key"[..], target, caller, key]), passed_to });
         if !plan.can_queue || service.idempotency_key.is_some() {
             return Ok(Self { caller_key, ..Self::default() });
@@ -113,6 +118,24 @@ pub fn apart(dedupe: Digest, request: &Request, sender: Option<Digest>) -> Diges
     digest([&dedupe[..], &sender.unwrap_or_default(), site(&request.message.headers).as_bytes()])
 }
 
+/// The user of basic authentication, or a JWT's subject. It is not checked, so it only keeps callers' keys apart.
+fn claimed_name(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+        return pair.split(|byte| *byte == b':').next().map(Vec::from);
+    }
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(credentials.split('.').nth(1)?).ok()?;
+    Some(serde_json::from_slice::<serde_json::Value>(&claims).ok()?.get("sub")?.to_string().into())
+}
+
+/// A signature changes with each try, but the ID of its key names the signer (RFC 9421, and the drafts before it).
+fn signer<'a>(name: &HeaderName, value: &'a [u8]) -> Option<&'a [u8]> {
+    static KEY_ID: LazyLock<regex::bytes::Regex> =
+        LazyLock::new(|| regex::bytes::Regex::new("(?i-u)keyid=[^,;]*").expect("it is valid"));
+    name.as_str().contains("signature").then(|| KEY_ID.find(value))?.map(|found| found.as_bytes())
+}
+
 fn unquoted(key: &[u8]) -> &[u8] {
     key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key)
 }
@@ -141,9 +164,12 @@ fn headers_digest(
     counts: impl Fn(&HeaderName) -> bool,
     session: Option<Digest>,
 ) -> Option<Digest> {
-    let mut counted: Vec<_> = headers.iter().filter(|(name, _)| counts(name)).collect();
+    let headers = headers.iter().map(|(name, value)| (name, value.as_bytes()));
+    let mut counted: Vec<_> = headers
+        .filter_map(|(name, value)| Some((name, if counts(name) { value } else { signer(name, value)? })))
+        .collect();
     counted.sort_by_key(|(name, _)| name.as_str());
-    let parts = counted.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
+    let parts = counted.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), *value]);
     (!counted.is_empty() || session.is_some())
         .then(|| digest(parts.chain(session.as_ref().map(|session| &session[..]))))
 }

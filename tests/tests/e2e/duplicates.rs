@@ -185,3 +185,22 @@ fn an_item_keeps_its_key_through_a_reload_and_gets_a_new_one_from_an_edit() {
     daemon.ask(["items", "requeue", &id]);
     assert!(!["", "once"].contains(&backend.wait_for(3)[2].header("idempotency-key")));
 }
+
+#[test]
+fn callers_that_only_the_backend_checks_are_told_apart_by_the_names_that_they_give() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(Front::new(&backend, "queue-on-error").steps("{ call = 'core', path = '/charge' }"));
+    // The claims are {"sub":"ann"} and {"sub":"bob"}.
+    for token in ["a.eyJzdWIiOiJhbm4ifQ.old", "a.eyJzdWIiOiJhbm4ifQ.new", "a.eyJzdWIiOiJib2IifQ.old"] {
+        keyed(&daemon, "/loans/1").header("authorization", format!("Bearer {token}")).send();
+    }
+    for (user, password) in [("cy", "old"), ("cy", "new"), ("di", "old")] {
+        keyed(&daemon, "/loans/1").basic(user, password).send();
+    }
+    assert_eq!((backend.count(), keys(&backend, "/charge").len()), (6, 4));
+
+    for (signer, nth) in [("ann", 1), ("ann", 2), ("bob", 3)] {
+        keyed(&daemon, "/loans/1").header("signature", format!("keyId=\"{signer}\",signature=\"{nth}\"")).send();
+    }
+    assert_eq!(backend.count(), 8);
+}
