@@ -68,6 +68,7 @@ impl Judge<'_> {
         conditions.any(|condition| {
             let decided = match condition.decide(name, &self.scope) {
                 Ok(Decision::Made(holds)) => Some(holds),
+                _ if self.is_so_with_no_data(name, condition, wanted) => Some(wanted),
                 Ok(Decision::Undecided(error)) | Err(error) => {
                     self.doubt.get_or_insert(error);
                     None
@@ -79,6 +80,16 @@ impl Judge<'_> {
             }
             decided == Some(wanted)
         })
+    }
+
+    /// A malformed result is not `'ok'`, so it can fail a condition. It cannot pass one, since it may say `'locked'`.
+    fn is_so_with_no_data(&self, name: &'static str, condition: &Expr, wanted: bool) -> bool {
+        let whole = self.scope.result.filter(|reply| !reply.cut);
+        let Some(reply) = whole.and_then(|reply| Some(Reply::new(reply.status, reply.message.malformed()?))) else {
+            return false;
+        };
+        let decided = condition.decide(name, &Scope { result: Some(&reply), ..self.scope });
+        matches!(decided, Ok(Decision::Made(holds)) if holds == wanted)
     }
 }
 

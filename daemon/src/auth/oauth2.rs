@@ -82,7 +82,12 @@ impl Provider {
             // A token that a client got for itself may have no subject.
             None => claims.get("sub").or_else(|| claims.get("client_id")),
         };
-        let name = name?.as_str().filter(|name| !name.is_empty())?.to_owned();
+        let name = match name? {
+            Value::String(name) if !name.is_empty() => name.clone(),
+            // Some providers give a row's number, though the standard asks for text.
+            Value::Number(id) => id.to_string(),
+            _ => return None,
+        };
         let groups = match claim(claims, &self.config.groups_claim) {
             Some(Value::Array(groups)) => groups.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
             Some(Value::String(scopes)) if ["scope", "scp"].contains(&&*self.config.groups_claim) => {

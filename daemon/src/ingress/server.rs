@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,7 +14,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulConnection;
 use nix::errno::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,9 +21,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::cors;
 use super::rest::{Response, problem_reply, respond};
 use super::router::{Arrival, route};
+use super::{body, cors};
 use crate::activity::Engine;
 use crate::auth::Peer;
 use crate::limits::threads::Rota;
@@ -90,6 +89,13 @@ fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: b
     });
 }
 
+#[derive(PartialEq)]
+enum Closing {
+    Usual,
+    /// An HTTP/1.0 body has been cut short, and the usual close would say that it is whole.
+    Reset,
+}
+
 struct Visit {
     engine: Arc<Engine>,
     stopping: CancellationToken,
@@ -100,9 +106,13 @@ struct Visit {
 
 impl Visit {
     async fn serve(self, stream: std::net::TcpStream, address: IpAddr, tls: bool) {
-        let Ok(stream) = TcpStream::from_std(stream) else { return };
+        let Ok(mut stream) = TcpStream::from_std(stream) else { return };
         match tls.then(|| self.engine.runtime.load().tls.clone()) {
-            None => self.http1(stream, Peer::plain(address)).await,
+            None => {
+                if self.http1(&mut stream, Peer::plain(address)).await == Closing::Reset {
+                    drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)));
+                }
+            }
             Some(Some(tls)) => Box::pin(self.tls(stream, address, tls)).await,
             Some(None) => {}
         }
@@ -144,11 +154,19 @@ impl Visit {
         }
     }
 
-    async fn http1(self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
-        let (visit, peer, names) = (&self, &peer.numbered(), &Names::default());
-        let answer = |request| async move {
+    async fn http1(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) -> Closing {
+        let (visit, peer, names, is_old) = (&self, &peer.numbered(), &Names::default(), &AtomicBool::new(false));
+        names.expect_request();
+        let answer = |request: http::Request<Incoming>| async move {
+            is_old.store(request.version() == http::Version::HTTP_10, Ordering::Relaxed);
+            // A body that streams may still be arriving after its reply has begun.
+            let is_read_whole = body::is_short(request.body());
             let mut response = visit.answer(peer, request, names.take(), visit.admitted).await;
-            names.expect_head();
+            if is_read_whole {
+                names.expect_request()
+            } else {
+                names.expect_head()
+            }
             if !visit.admitted || visit.stopping.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -161,7 +179,11 @@ impl Visit {
         builder.half_close(true).max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
         let stream = Watched { io: stream, names: names.clone() };
-        close_after(self.last_call(), builder.serve_connection(TokioIo::new(stream), service)).await;
+        let connection = builder.serve_connection(TokioIo::new(stream), service);
+        match close_after(self.last_call(), connection, http1::Connection::graceful_shutdown).await {
+            Err(error) if error.is_user() && is_old.load(Ordering::Relaxed) => Closing::Reset,
+            _ => Closing::Usual,
+        }
     }
 
     async fn http2(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
@@ -198,8 +220,9 @@ impl Visit {
         // An idle connection is asked to close. One that will not, or will not take its replies, is dropped.
         let idle = CancellationToken::new();
         let ending = idle.run_until_cancelled(visit.stopping.cancelled()).map(drop);
+        let connection = builder.serve_connection(TokioIo::new(stream), service);
         tokio::select! {
-            () = close_after(ending, builder.serve_connection(TokioIo::new(stream), service)) => {}
+            _ = close_after(ending, connection, http2::Connection::graceful_shutdown) => {}
             () = async { quiet().await; idle.cancel(); quiet().await } => {}
         }
     }
@@ -221,12 +244,12 @@ fn join_cookies(headers: &mut HeaderMap) {
 }
 
 /// A connection's failure is its caller's business, so none is logged.
-async fn close_after(ending: impl Future<Output = ()>, connection: impl GracefulConnection) {
+async fn close_after<C: Future>(ending: impl Future<Output = ()>, connection: C, close: fn(Pin<&mut C>)) -> C::Output {
     let mut connection = pin!(connection);
     tokio::select! {
         biased;
-        _ = connection.as_mut() => return,
-        () = ending => connection.as_mut().graceful_shutdown(),
+        ended = connection.as_mut() => return ended,
+        () = ending => close(connection.as_mut()),
     }
-    drop(connection.await);
+    connection.await
 }

@@ -102,11 +102,16 @@ fn add_port(backend: &mut Backend, documents: &Documents<'_>, port: &Port<'_, '_
 
 /// `GetLoan`, `Loan_GetBalance` and `DescribeLoans` read. `GetOrCreateLoan` and `Order_Create` do not.
 fn is_a_read(name: &str) -> bool {
-    let starts_as_one = |part: &str| slug(part, "").split('-').next().is_some_and(|verb| READS.contains(&verb));
+    const WRITES: [&str; 10] =
+        ["add", "cancel", "create", "delete", "insert", "remove", "save", "set", "submit", "update"];
+    let starts_with =
+        |part: &str, verbs: &[&str]| slug(part, "").split('-').next().is_some_and(|verb| verbs.contains(&verb));
     // In `Account_GetBalance` the verb follows the subject. In `add_to_list` it comes first.
     let after_subject = name.split(['_', '.']).skip(1).filter(|part| part.contains(char::is_uppercase));
     let does_more = slug(name, "").split('-').any(|word| word == "and" || word == "or");
-    !does_more && after_subject.chain([name]).any(starts_as_one)
+    // In `Search_Delete` the subject only looks like a verb.
+    let writes = after_subject.clone().any(|part| starts_with(part, &WRITES));
+    !does_more && !writes && after_subject.chain([name]).any(|part| starts_with(part, &READS))
 }
 
 /// A WSDL and what it imports.
@@ -187,4 +192,9 @@ fn children<'d, 'a>(parent: Node<'d, 'a>, kind: &'static str) -> impl Iterator<I
 
 fn soap_child<'d, 'a>(parent: Node<'d, 'a>, name: &str) -> Option<Node<'d, 'a>> {
     parent.children().find(|child| Wsdl::is_soap(*child, name))
+}
+
+#[test]
+fn a_verb_after_the_subject_decides() {
+    assert_eq!(["Search_Delete", "Query_Update", "Order_GetUpdates"].map(is_a_read), [false, false, true]);
 }

@@ -82,7 +82,9 @@ pub fn encoding_of(bytes: &[u8], charset: Option<&str>) -> Option<&'static Encod
 }
 
 fn label<'a>(bytes: &[u8], charset: Option<&'a str>) -> Option<Cow<'a, str>> {
-    charset.map(Cow::Borrowed).or_else(|| xml::declared_encoding(bytes).map(Cow::Owned))
+    // A declaration that can be read as ASCII is not in UTF-16, whatever it says. .NET writes such ones.
+    let declared = || xml::declared_encoding(bytes).filter(|label| !label.to_ascii_lowercase().starts_with("utf-16"));
+    charset.map(Cow::Borrowed).or_else(|| declared().map(Cow::Owned))
 }
 
 /// Text, with U+FFFD in place of whatever could not be read.

@@ -151,6 +151,12 @@ impl Message {
         self.data = OnceLock::from(Arc::new(Ok(Some(Parsed::tree(data, None)))));
     }
 
+    /// A copy that has no `data`, if the body is not the JSON or XML that it seems to be.
+    pub fn malformed(&self) -> Option<Self> {
+        self.parsed().err().filter(|cause| cause.0.starts_with("is not valid"))?;
+        Some(Self { data: OnceLock::from(Arc::new(Ok(None))), ..self.clone() })
+    }
+
     /// Whether the body starts as data does. One that does not has no data, whatever its label says.
     pub fn looks_like_data(&self) -> bool {
         let Ok(bytes) = self.decoded() else { return true };

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::headers::is_hop_by_hop;
+use super::tolerant::repair_query;
 use crate::model::Spelling;
 
 /// Past these, a name is written in title case.
@@ -38,6 +39,8 @@ struct Head {
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     names: Vec<String>,
+    /// The very next byte is known to start a request, so its query may be repaired.
+    starts_request: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -56,9 +59,14 @@ impl Names {
         *self.0.lock() = Head::default();
     }
 
+    /// As [`Self::expect_head`], where nothing can be left of an earlier request's body.
+    pub fn expect_request(&self) {
+        *self.0.lock() = Head { starts_request: true, ..Head::default() };
+    }
+
     pub fn take(&self) -> Spelling {
         let mut head = self.0.lock();
-        head.place = Place::After;
+        (head.place, head.starts_request) = (Place::After, false);
         Spelling::of(std::mem::take(&mut head.names).iter().map(String::as_str))
     }
 }
@@ -114,7 +122,11 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Watched<Io> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = into.filled().len();
         ready!(Pin::new(&mut self.io).poll_read(context, into))?;
-        self.names.0.lock().read(&into.filled()[before..]);
+        let mut head = self.names.0.lock();
+        if std::mem::take(&mut head.starts_request) {
+            repair_query(into, before);
+        }
+        head.read(&into.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }

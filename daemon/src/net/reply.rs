@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
@@ -18,6 +18,7 @@ use super::explain::describe;
 use super::idle::Idle;
 use super::{Body, Deadline, SHORT_BODY, SHORT_PAUSE, strip_hop_by_hop};
 use crate::limits::{Overload, REPLIES};
+use crate::model::coding::Coding;
 use crate::model::soap::Fault;
 use crate::model::{Failure, Frames, Message, Reply, Stream};
 
@@ -53,6 +54,12 @@ impl Arriving<'_> {
             return Err(Failure::Unknown("the backend switched to another protocol".into()));
         }
         let length = if self.is_head { headers.remove(CONTENT_LENGTH) } else { None };
+        // hyper undoes only the chunks. A body that is still compressed must go on saying so.
+        let codings = headers.get(TRANSFER_ENCODING).and_then(|list| list.to_str().ok()).unwrap_or_default();
+        let compression = codings.split(',').find(|name| Coding::named(name).is_some_and(|it| it != Coding::Identity));
+        if let Some(Ok(compression)) = compression.map(|name| HeaderValue::from_str(name.trim())) {
+            headers.append(CONTENT_ENCODING, compression);
+        }
         strip_hop_by_hop(&mut headers);
         headers.extend(length.map(|length| (CONTENT_LENGTH, length)));
         detach(&mut headers);
@@ -166,7 +173,12 @@ impl Read {
 
 /// By the start of a body.
 fn may_be_a_fault(message: &Message) -> bool {
-    Fault::may_be_in(message) && memchr::memmem::find(&message.body, b"Fault").is_some()
+    /// Room for the tags of a body and a fault, with their namespaces.
+    const TAGS: usize = 1024;
+    let find = |word: &[u8]| memchr::memmem::find(&message.body, word);
+    let is_still_in_header =
+        || find(b"Envelope").is_some() && find(b"Body").is_none_or(|at| at + TAGS > message.body.len());
+    Fault::may_be_in(message) && (find(b"Fault").is_some() || is_still_in_header())
 }
 
 /// The rest of a reply's body. It fails if the backend is silent for too long, so that its reader's connection is

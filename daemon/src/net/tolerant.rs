@@ -1,14 +1,17 @@
-//! A connection to a backend that takes the liberties that curl allows, where hyper has no setting for them.
+//! The liberties that curl and the usual servers allow on HTTP/1.1, where hyper has no setting for them.
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
+use percent_encoding::{AsciiSet, percent_encode};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// A connection to a backend.
 pub struct Tolerant<Io> {
     io: Io,
     state: Arc<State>,
@@ -69,6 +72,26 @@ impl<Io> Tolerant<Io> {
     }
 }
 
+/// Percent-encodes the characters that servers take in a query and hyper does not, in a request that starts at `start`.
+pub fn repair_query(read: &mut ReadBuf<'_>, start: usize) {
+    const REFUSED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>');
+    let bytes = &read.filled()[start..];
+    let line = &bytes[..memchr::memchr(b'\n', bytes).unwrap_or(0)];
+    if let Some(from) = memchr::memchr(b'?', line).filter(|_| memchr::memchr3(b'"', b'<', b'>', line).is_some()) {
+        let (escaped, end) = (percent_encode(&line[from..], REFUSED).to_string(), line.len());
+        splice(read, start + from..start + end, escaped.as_bytes());
+    }
+}
+
+/// Replaces some of what has been read, if the buffer has room.
+fn splice(read: &mut ReadBuf<'_>, range: Range<usize>, with: &[u8]) {
+    if read.remaining() + range.len() >= with.len() {
+        let changed = [with, &read.filled()[range.end..]].concat();
+        read.set_filled(range.start);
+        read.put_slice(&changed);
+    }
+}
+
 impl<Io: AsyncRead + Unpin> AsyncRead for Tolerant<Io> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = into.filled().len();
@@ -78,6 +101,11 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Tolerant<Io> {
             read => read?,
         }
         if self.state.expects_head.swap(false, Relaxed) {
+            // A script may pass on the status line that it got from another server.
+            let versions = [&b"HTTP/2 "[..], b"HTTP/2.0 "];
+            if let Some(version) = versions.iter().find(|version| into.filled()[before..].starts_with(version)) {
+                splice(into, before..before + version.len(), b"HTTP/1.1 ");
+            }
             self.repair_status_line(&mut into.filled_mut()[before..]);
         }
         Poll::Ready(Ok(()))

@@ -29,6 +29,8 @@ fn a_reply_with_no_data_equals_nothing() {
             "{reply:?}"
         );
     }
+    backend.always(page(200, "application/json", b"[ERROR] the database is down"));
+    assert_eq!([&not_ok, &needs_ok, &locked].map(|daemon| daemon.loan().send().status), [202, 202, 500]);
     backend.always(json!({ "status": "ok" }));
     assert_eq!([&not_ok, &needs_ok].map(|daemon| daemon.loan().send().status), [200, 200]);
 }

@@ -157,20 +157,18 @@ fn log_in(provider: &Client, client: &str, user: &str) -> String {
 
 #[test]
 #[ignore = "needs oidc-provider-mock"]
-fn tokens_from_an_openid_provider_are_taken_before_and_after_it_changes_its_key() {
+fn an_openid_providers_id_tokens_are_known_for_what_they_are_before_and_after_it_changes_its_key() {
     let (backend, port) = (Backend::start(), free_port());
     let issuer = format!("http://127.0.0.1:{port}");
     let daemon = Daemon::start(guarded(&backend, &format!("issuer = '{issuer}'")));
-    // It makes a new key at each start.
-    for _ in 0..2 {
+    // It makes a new key at each start. A token's claims are looked at only once its signature is known to be good.
+    for start in 1..=2 {
         let mut command = in_venv("oidc-provider-mock");
         command.args(["--port", &port.to_string(), "--user-claims", r#"{"sub": "ann", "groups": ["lenders"]}"#]);
         let (_server, provider) = (Server::start(&mut command, port), Client::new(&issuer));
-        let tokens =
-            [("loans", "ann"), ("loans", "bob"), ("cards", "ann")].map(|(to, user)| log_in(&provider, to, user));
-        assert_eq!(tokens.map(|token| status(&daemon, &token)), [200, 403, 401]);
+        assert_eq!(["loans", "cards"].map(|to| status(&daemon, &log_in(&provider, to, "ann"))), [401, 401]);
+        assert_eq!(["it is an ID token", "its aud is"].map(|reason| daemon.log().matches(reason).count()), [start; 2]);
     }
-    assert_eq!(backend.calls()[1].header("raincheck-caller"), "ann");
 }
 
 #[test]

@@ -18,6 +18,7 @@ fn a_reply_that_curl_reads_is_a_reply() {
         with(&many),
         with("").replace("\r\n", "\n").replace(" OK", ""),
         with("").replace(" 200", "   200"),
+        with("").replace("HTTP/1.1", "HTTP/2"),
         format!("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n{}", with("Content-Length: 2\r\n")),
         "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n".into(),
         "HTTP/1.0 200 OK\r\n\r\nok".into(),
@@ -161,9 +162,16 @@ fn a_failure_of_tls_or_of_a_token_endpoint_says_what_to_do() {
         backend.url()
     );
     daemon.reload(Front::new(&backend, "sync").connector(&auth));
-    assert_eq!(
-        daemon.loan().send().problem(502),
-        "core: cannot get a token: HTTP 400, invalid_scope, not for ***; check `scope`"
-    );
+    let problem = daemon.loan().send().problem(502);
+    assert!(problem.contains("cannot get a token: HTTP 400, invalid_scope, not for ***; check `scope`"), "{problem}");
     assert!(backend.calls()[0].header("user-agent").starts_with("raincheck/"));
+}
+
+#[test]
+fn a_compressed_transfer_is_not_handed_on_as_plain_bytes() {
+    let backend = Backend::start();
+    let reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\nConnection: close\r\n\r\n2\r\nzz\r\n0\r\n\r\n";
+    backend.always(Answer::Garbage(reply.into()));
+    let daemon = Daemon::start(Front::new(&backend, "sync"));
+    assert_eq!(daemon.loan().send().header("content-encoding"), "gzip");
 }

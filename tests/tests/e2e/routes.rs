@@ -70,3 +70,17 @@ fn forwarding_headers_are_believed_only_from_a_trusted_proxy() {
         );
     }
 }
+
+#[test]
+fn a_query_may_hold_quotes_and_angle_brackets() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(
+        Front::new(&backend, "sync").steps("{ call = 'core', json = '[request.query.q, request.text]' }"),
+    );
+    let mut caller = daemon.raw();
+    for _ in 0..2 {
+        let request = "POST /loans/1?q={\"a\":<1>} HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\n?<>\n";
+        assert_eq!(caller.send(request).message().unwrap().status(), 200);
+        assert_eq!(backend.calls().pop().unwrap().json(), json!(["{\"a\":<1>}", "?<>\n"]));
+    }
+}

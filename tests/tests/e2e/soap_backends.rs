@@ -144,3 +144,27 @@ fn the_backends_wsdl_and_its_imports_are_served_with_the_daemons_address() {
     assert_eq!(daemon.get("/soap/loans?import=2").status, 404);
     assert!(daemon.get("/soap/loans?wsdl=raincheck").text().contains("GetExecutionRequest"));
 }
+
+#[test]
+fn a_fault_is_one_though_it_is_malformed_mislabelled_or_far_from_the_start() {
+    let backend = Backend::start();
+    let daemon = Daemon::start(pass_through(&backend, "queue-on-error").processor("backoff = { first = '1h' }"));
+    let fault = |reason: &str| {
+        Soap::V11.envelope("Pay", "").split("<e:Body>").next().unwrap().to_owned()
+            + &format!(
+                "<e:Body><e:Fault><faultcode>e:Server</faultcode><faultstring>{reason}</faultstring></e:Fault></e:Body></e:Envelope>"
+            )
+    };
+    let long_header = format!("<e:Header><Pad>{}</Pad></e:Header><e:Body>", "x".repeat(200_000));
+    let sound = fault("busy");
+    for (body, reason) in [
+        (fault("List<String> is null"), "List<String> is null"),
+        (format!("<?xml version='1.0' encoding='utf-16'?>{}", &sound[sound.find("<e:Envelope").unwrap()..]), "busy"),
+        (sound.replace("<e:Body>", &long_header), "busy"),
+    ] {
+        backend.always(Reply::new(200).with_body("text/xml", body));
+        let sent = daemon.request("POST", "/soap/loans").body("text/xml", Soap::V11.envelope("Pay", "")).send();
+        let error = daemon.retrying(&sent.element("QueueItemID"), 1).error.unwrap();
+        assert!(error.ends_with(&format!("SOAP fault Server, saying: {reason}")), "{error}");
+    }
+}

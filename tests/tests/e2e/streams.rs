@@ -125,3 +125,14 @@ fn a_result_that_is_too_long_to_keep_reaches_its_caller_and_is_never_served_in_p
     backend.always(json!({ "pad": "x".repeat(MIB), "status": "locked" }));
     assert!(daemon.post("/loans/1", json!({})).problem(500).contains("over max_body"));
 }
+
+#[test]
+fn a_caller_on_http_1_0_is_reset_when_its_stream_breaks_off() {
+    let (backend, drip) =
+        dripping("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n");
+    let daemon = Daemon::start(Front::to(&backend.url(), "sync"));
+    let mut caller = std::net::TcpStream::connect(daemon.address()).unwrap();
+    caller.write_all(b"POST /loans/1 HTTP/1.0\r\nContent-Length: 0\r\n\r\n").unwrap();
+    ["1\r\na\r\n", ""].into_iter().for_each(|piece| drip.send(piece).unwrap());
+    assert_eq!(std::io::read_to_string(caller).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}

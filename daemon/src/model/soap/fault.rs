@@ -1,9 +1,11 @@
 //! Faults, read from replies and written for callers.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use regex::Regex;
 use roxmltree::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -99,8 +101,11 @@ impl Fault {
             Ok(envelope) => Self::of(&envelope),
             // A script that prints a warning, markup and all, leaves it before or after the envelope.
             Err(_) if source.document().is_err() => {
-                let text = envelope_within(&source.text)?.into();
-                Self::of(&Source::new(Decoded { text, damage: None }).envelope().ok()?)
+                let text = envelope_within(&source.text)?;
+                match Source::new(Decoded { text: text.into(), damage: None }).envelope() {
+                    Ok(envelope) => Self::of(&envelope),
+                    Err(_) => read_malformed(text),
+                }
             }
             Err(_) => None,
         }
@@ -162,6 +167,19 @@ fn envelope_within(text: &str) -> Option<&str> {
     let closing = &text[..text.rfind(END)? + END.len()];
     let name = closing.rsplit_once("</")?.1.trim_end_matches('>');
     closing.get(closing.find(&format!("<{name}"))?..)
+}
+
+/// For a fault that is not XML, most often because an exception's text was put in it with its `<` unescaped.
+fn read_malformed(envelope: &str) -> Option<Fault> {
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
+        let open = |name: &str| format!(r"<(?:[^\s<>:]+:)?(?:{name})(?:\s[^>]*)?>");
+        let (body, fault, code, reason) =
+            (open("Body"), open("Fault"), open("faultcode|Value"), open("faultstring|Text"));
+        let end = r"</(?:[^\s<>:]+:)?(?:faultstring|Text)>";
+        Regex::new(&format!(r"(?s){body}\s*{fault}.*?{code}([^<]*)(?:.*?{reason}(.*?){end})?")).expect("it is valid")
+    });
+    let parts = PARTS.captures(envelope)?;
+    Some(Fault::new(FaultCode(xml::local_name(&parts[1]).into()), parts.get(2).map_or("", |text| text.as_str().trim())))
 }
 
 /// Takes either version's elements in either version's envelope, as some servers mix them.

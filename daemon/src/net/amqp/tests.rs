@@ -137,5 +137,5 @@ fn properties_are_sent_on_with_their_names_and_types() {
         .cloned()
         .chain(own)
         .map(|(name, value)| (name.to_owned(), SimpleValue::try_from(value).unwrap()));
-    assert_eq!(sent.into_iter().collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    assert_eq!(sent.into_iter().collect::<std::collections::BTreeMap<_, _>>(), expected.collect());
 }
