@@ -55,8 +55,8 @@ impl Message {
 
     /// A copy to which so many more headers can be added cheaply.
     pub fn with_room_for_headers(&self, more: usize) -> Self {
-        let mut headers = HeaderMap::with_capacity(self.headers.len() + more);
-        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        let mut headers = self.headers.clone();
+        headers.reserve(more);
         let (spelling, properties, rest) = (self.spelling.clone(), self.properties.clone(), self.rest.clone());
         Self { spelling, properties, rest, ..Self::new(headers, self.body.clone()) }
     }
@@ -71,12 +71,17 @@ impl Message {
 
     /// The content type without its parameters, in the letter case that it came in.
     pub fn media_type(&self) -> &str {
-        self.header(CONTENT_TYPE).and_then(|label| label.split([';', ',']).next()).unwrap_or_default().trim()
+        str::from_utf8(self.media_type_bytes()).unwrap_or_default()
+    }
+
+    fn media_type_bytes(&self) -> &[u8] {
+        let label = self.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        label[..memchr::memchr2(b';', b',', label).unwrap_or(label.len())].trim_ascii()
     }
 
     /// Whether its media type ends so, as `application/problem+json` ends with `json`.
     pub fn is_labelled(&self, ending: &str) -> bool {
-        let label = self.media_type().as_bytes();
+        let label = self.media_type_bytes();
         label.len().checked_sub(ending.len()).is_some_and(|at| label[at..].eq_ignore_ascii_case(ending.as_bytes()))
     }
 

@@ -41,10 +41,10 @@ impl Spelling {
 
     /// Whether it is written as `Content-Type` is, which is the usual case in HTTP/1.1.
     pub fn is_title_case(name: &[u8]) -> bool {
-        let mut starts_a_word = true;
-        name.iter().all(|byte| match std::mem::replace(&mut starts_a_word, *byte == b'-') {
-            true => !byte.is_ascii_lowercase(),
-            false => !byte.is_ascii_uppercase(),
-        })
+        let fits = |[before, byte]: &[u8; 2]| match before {
+            b'-' => !byte.is_ascii_lowercase(),
+            _ => !byte.is_ascii_uppercase(),
+        };
+        !name.first().is_some_and(u8::is_ascii_lowercase) && name.array_windows().all(fits)
     }
 }

@@ -102,7 +102,21 @@ impl Head {
     }
 
     fn header(&mut self, line: &[u8]) {
-        let name = line[..line.iter().take(MAX_NAME).position(|byte| *byte == b':').unwrap_or(0)].trim_ascii_end();
+        // Nearly every head has some of these, and comparing them whole is many times quicker than checking each letter.
+        const USUAL: [&[u8]; 8] = [
+            b"Host:",
+            b"Date:",
+            b"Server:",
+            b"Accept:",
+            b"Connection:",
+            b"User-Agent:",
+            b"Content-Type:",
+            b"Content-Length:",
+        ];
+        if USUAL.iter().any(|name| line.starts_with(name)) {
+            return;
+        }
+        let name = line[..memchr::memchr(b':', line).filter(|end| *end < MAX_NAME).unwrap_or(0)].trim_ascii_end();
         if !Spelling::is_title_case(name)
             && self.names.len() < MAX_NAMES
             && HeaderName::from_bytes(name).is_ok_and(|name| !is_hop_by_hop(&name))
@@ -141,7 +155,13 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Watched<Io> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(context, slices)
+        // A socket takes one short buffer at much less cost than several.
+        const SHORT: usize = 1024;
+        let (mut joined, length) = ([0; SHORT], slices.iter().map(|slice| slice.len()).sum());
+        match length <= SHORT && io::Write::write_vectored(&mut &mut joined[..], slices).is_ok() {
+            true => Pin::new(&mut self.io).poll_write(context, &joined[..length]),
+            false => Pin::new(&mut self.io).poll_write_vectored(context, slices),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

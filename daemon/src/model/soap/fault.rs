@@ -115,10 +115,12 @@ impl Fault {
     pub fn may_be_in(message: &Message) -> bool {
         let first = message.body.iter().find(|byte| byte.is_ascii_graphic());
         let is_unlabelled = || !message.headers.contains_key(CONTENT_TYPE) || message.is_labelled("plain");
-        message.is_labelled("xml")
-            || first == Some(&b'<')
-            || mtom::is_multipart(message)
-            || (message.headers.contains_key(CONTENT_ENCODING) && is_unlabelled())
+        let is_json = message.body.starts_with(b"{\"");
+        !is_json
+            && (message.is_labelled("xml")
+                || first == Some(&b'<')
+                || mtom::is_multipart(message)
+                || (message.headers.contains_key(CONTENT_ENCODING) && is_unlabelled()))
     }
 
     fn of(envelope: &Envelope<'_>) -> Option<Self> {
