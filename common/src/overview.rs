@@ -70,7 +70,12 @@ pub enum Level {
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
     StoreTrouble,
+    StoreDamaged,
+    StoreRestored,
+    ClockStepped,
     NodeLost,
+    NodeFrozen,
+    RepeatedCrashes,
     BacklogGrowing,
     OldestTooOld,
     ItemsRetrying,

@@ -1,3 +1,18 @@
--- Format 2 has the tables of format 1. An item's MessagePack values have more fields, which an older program cannot
--- read, so this migration is here to make such a program refuse the store.
-SELECT 1;
+-- The columns are explained in the SQLite schema of the same number.
+
+ALTER TABLE items ADD COLUMN checksum BIGINT;
+ALTER TABLE unfinished ADD COLUMN wait BIGINT;
+ALTER TABLE finished ADD COLUMN wait BIGINT;
+
+CREATE TABLE unreadable (
+    seq BIGINT PRIMARY KEY
+);
+
+ALTER TABLE nodes ADD COLUMN renewals BIGINT NOT NULL DEFAULT 0;
+DELETE FROM nodes WHERE EXISTS (SELECT FROM nodes other WHERE other.slot = nodes.slot AND other.run > nodes.run);
+CREATE UNIQUE INDEX nodes_by_slot ON nodes (slot);
+
+-- A node of format 1 may have been frozen through the upgrade. It knows neither of these columns, so it can no longer
+-- renew its lease, which it needs to claim, or store an item.
+ALTER TABLE nodes ALTER renewals DROP DEFAULT;
+ALTER TABLE items ADD CONSTRAINT has_checksum CHECK (checksum IS NOT NULL) NOT VALID;

@@ -19,12 +19,12 @@ const BATCH_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct Exported {
     pub count: u64,
-    /// The daemon's, if nothing matched.
+    /// The daemon's, if nothing matched or damaged items were left out.
     pub hint: Option<String>,
 }
 
 pub async fn export(client: &Client, selection: &Selection, to: &mut impl Write) -> anyhow::Result<Exported> {
-    let (mut count, mut cursor) = (0, None);
+    let (mut count, mut cursor, mut hint) = (0, None, None);
     loop {
         let paging = Paging { cursor, limit: BATCH_RECORDS as u32, oldest_first: true };
         let page = calls::export(client, selection.clone(), paging).await?;
@@ -32,9 +32,9 @@ pub async fn export(client: &Client, selection: &Selection, to: &mut impl Write)
             writeln!(to, "{}", json::line(record)?)?;
             count += 1;
         }
-        cursor = page.next;
+        (cursor, hint) = (page.next, hint.or(page.hint));
         if cursor.is_none() {
-            return Ok(Exported { count, hint: page.hint });
+            return Ok(Exported { count, hint });
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What every part of a running daemon shares.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -23,9 +24,11 @@ pub struct Engine {
     pub draining: AtomicBool,
     /// The daemon has been told to stop, and is letting its attempts finish.
     pub leaving: CancellationToken,
-    /// The last stage of that: take no more requests.
+    /// When their time is up.
+    pub stop_by: OnceLock<Instant>,
+    /// The last stage of that: connections are closed as soon as they are done.
     pub stopping: CancellationToken,
-    /// Listeners and their connections, which a shutdown waits for.
+    /// Connections and message listeners, which a shutdown waits for.
     pub tasks: TaskTracker,
     /// The message listeners that are reading, or have tried to and failed.
     pub listeners: Mutex<HashMap<Name, Listening>>,
@@ -46,6 +49,7 @@ impl Engine {
             live_nodes: AtomicU32::new(1),
             draining: AtomicBool::new(false),
             leaving: CancellationToken::new(),
+            stop_by: OnceLock::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             listeners: Mutex::default(),

@@ -29,7 +29,7 @@ impl Found {
         }
     }
 
-    pub fn document(&self) -> store::Result<Item> {
+    pub fn document(&self) -> Item {
         Audience::Caller.document(&self.stored)
     }
 }

@@ -184,7 +184,7 @@ impl Attempt<'_> {
         else {
             return Ok(Reply::problem(StatusCode::NOT_FOUND, "there is no such item"));
         };
-        let mut document = json!(found.document().map_err(unavailable)?);
+        let mut document = json!(found.document());
         let headers = &mut found.content.request.message.headers;
         found.content.progress.credentials.keys().for_each(|name| drop(headers.remove(name)));
         document["request"] = request_document(&found.content.request);

@@ -16,10 +16,12 @@ use crate::config::Plan;
 use crate::limits::threads::Rota;
 use crate::model::{Ending, Outcome, millis};
 use crate::queue::{Unpacked, Work};
-use crate::store::{Claimed, Item, Stored};
+use crate::store::{self, ALTERED, Claimed, Item, Stored};
 
 /// The bytes of long items that are in memory at once. One that is longer still runs, alone.
 const MEMORY: u32 = 32 << 20;
+/// How long a suspect waits, with no slot, when another is running.
+const SUSPECT_PAUSE: Duration = Duration::from_secs(1);
 static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
 
 pub async fn run_claimed(
@@ -34,15 +36,20 @@ pub async fn run_claimed(
     }
 }
 
-async fn attempt(steering: Arc<Steering>, claimed: Claimed, _tracked: TaskTrackerToken) {
-    let Claimed { mut item, left_behind } = claimed;
+async fn attempt(steering: Arc<Steering>, mut claimed: Claimed, _tracked: TaskTrackerToken) {
     let engine = &*steering.engine;
-    let (queue, lane) = (&engine.queue, item.state.lane.clone());
+    let (queue, lane) = (&engine.queue, claimed.item.state.lane.clone());
     steering.runs.note_start(&lane.queue, queue.now());
-    let lost = queue.lease.lost(&item.state);
-    let _room = match left_behind {
-        Some(size) => Box::pin(fetch(engine, &mut item, size)).await,
-        None => None,
+    let lost = queue.lease.lost(&claimed.item.state);
+    let fetched = match claimed.left_behind {
+        Some(size) => Box::pin(fetch(engine, &mut claimed, size)).await,
+        None => Ok(None),
+    };
+    let Claimed { item, is_altered, .. } = claimed;
+    let _room = match fetched {
+        Ok(_) if is_altered => return queue.finish(lane, queue.broken(item.state, ALTERED), None),
+        Ok(room) => room,
+        Err(error) => return queue.finish(lane, queue.broken(item.state, &error.to_string()), None),
     };
     let runtime = engine.runtime.load_full();
     let plan = runtime.config.plans.get(&lane.target).map(|plan| &**plan);
@@ -80,6 +87,19 @@ async fn run(
         let checkpoint = work.content.progress.checkpoint.clone().unwrap_or_default();
         return Outcome::failed(Ending::Rejected, format!("the stored request does not fit: {cause}"), checkpoint);
     }
+    let _turn = match work.content.progress.is_suspect() {
+        false => None,
+        true => match Box::pin(engine.queue.turn_alone(work)).await {
+            None => {
+                let held = Ending::Held { wait: SUSPECT_PAUSE, whole_lane: false };
+                return Outcome {
+                    ending: held,
+                    ..Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default())
+                };
+            }
+            turn => turn,
+        },
+    };
     // The dispatcher claims no more than the pool holds, so this waits only just after a reload has shrunk it.
     let requestor = match runtime.package_of(plan) {
         Some(package) => package.requestor(PoolKind::Batch).await,
@@ -90,19 +110,24 @@ async fn run(
 
 /// Fills in what the claim left behind, once there is room for it. Without it the attempt could not even be put
 /// back whole, so a store that is down is waited for.
-async fn fetch(engine: &Engine, item: &mut Item, size: usize) -> Option<SemaphorePermit<'static>> {
+async fn fetch(engine: &Engine, claimed: &mut Claimed, size: usize) -> store::Result<Option<SemaphorePermit<'static>>> {
+    let (store, Claimed { item, is_altered, .. }) = (&engine.queue.store, claimed);
     let room = ROOM.acquire_many(size.try_into().unwrap_or(MEMORY).min(MEMORY)).await.ok();
     loop {
-        match engine.queue.store.load(item.state.seq).await {
-            Ok(Some(Stored { item: whole, .. }))
+        match store.load(item.state.seq).await {
+            Ok(Some(Stored { item: whole, is_altered: fails, .. }))
                 if (whole.state.fence, whole.state.runner) == (item.state.fence, item.state.runner) =>
             {
-                break *item = whole;
+                break (*item, *is_altered) = (whole, fails);
             }
             // Another node has taken it over. With no head it is not run, and its end is fenced out.
             Ok(_) => break item.head.clear(),
+            Err(error @ store::Error::Damaged(_)) => {
+                engine.queue.announce(store.set_aside_if_unreadable(item.state.seq).await?.unwrap_or_default());
+                return Err(error);
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
         }
     }
-    room
+    Ok(room)
 }

@@ -23,9 +23,9 @@ pub async fn prune_forever(engine: Arc<Engine>) {
 
 async fn prune(engine: &Engine, tidy: bool) -> store::Result<()> {
     let (queue, store) = (&engine.queue, &engine.queue.store);
-    while store.prune(queue.now(), TURN).await? == TURN {}
+    while store.prune(store.clock.cautious_now(), TURN).await? == TURN {}
     loop {
-        let expired = store.expired_broken(queue.now(), TURN).await?;
+        let expired = store.expired_broken(store.clock.cautious_now(), TURN).await?;
         let runtime = engine.runtime.load_full();
         if expired.is_empty() || Reviser::new(Action::Expire, None).turn(queue, &runtime.config, &expired).await?.1 == 0
         {

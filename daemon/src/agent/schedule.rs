@@ -24,6 +24,9 @@ pub async fn run_on_schedule(steering: Arc<Steering>) {
         let mut wake = now + 5000;
         for (name, agent) in runtime.config.agents.iter().filter(|(_, agent)| agent.schedule.is_some()) {
             let seen = seen.entry(name.clone()).or_insert(now);
+            if *seen > now + store::STEP {
+                *seen = now;
+            }
             let next = |after| agent.next_run(time(after)).map(|at| at.timestamp_millis());
             if let Some(due) = next(*seen).filter(|due| *due <= now) {
                 let idle = !agent.runs_on(&queue.node)

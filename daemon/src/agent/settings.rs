@@ -8,6 +8,9 @@ use raincheck_common::rate::Rate;
 use crate::model::Millis;
 use crate::store::Setting;
 
+/// The value of [`Key::Paused`] that `restore` sets, in place of `true`.
+pub const PAUSED_BY_RESTORE: &str = "restored";
+
 /// Something that can be stopped and started, on every node or on one.
 #[derive(Clone, Copy, Debug)]
 pub enum Switch {
@@ -55,7 +58,11 @@ impl Settings {
     }
 
     pub fn is_paused(&self, queue: &str) -> bool {
-        self.get(Key::Paused(queue)).unwrap_or(false)
+        self.get(Key::Paused(queue)).unwrap_or_else(|| self.is_paused_by_restore(queue))
+    }
+
+    pub fn is_paused_by_restore(&self, queue: &str) -> bool {
+        self.get::<String>(Key::Paused(queue)).is_some_and(|value| value == PAUSED_BY_RESTORE)
     }
 
     pub fn rate(&self, queue: &str) -> Option<Rate> {

@@ -3,6 +3,7 @@
 mod allocator;
 mod listeners;
 mod logging;
+mod repair;
 mod run;
 mod systemd;
 
@@ -17,7 +18,7 @@ use raincheck_common::text::visible;
 
 use crate::activity::Runtime;
 use crate::artifact::Export;
-use crate::config::{self, Secrets};
+use crate::config::{self, Config, Secrets};
 use crate::init::Init;
 
 const SIGNALS: &str = "SIGHUP reloads the configuration. SIGTERM and SIGINT let attempts finish, then end the daemon. \
@@ -48,6 +49,16 @@ enum Command {
     Init(Init),
     /// Writes what a package's callers build their clients from
     Export(Export),
+    /// Checks the store and every item's checksum, and exits 0 or 1
+    Verify,
+    /// Copies all that can be read of a damaged SQLite store, and lists what cannot
+    Salvage {
+        /// The new store
+        #[arg(long, value_name = "NEW")]
+        output: PathBuf,
+    },
+    /// Puts a backup in place of the SQLite store, which is kept beside it. Its queues start paused
+    Restore { file: PathBuf },
     /// Reads a password, one line, on standard input, and prints its Argon2id hash
     HashPassword,
     /// Prints a JSON Schema of the configuration, for editors
@@ -73,6 +84,9 @@ pub fn main() -> ExitCode {
             print(&written.text)
         }),
         Some(Command::Export(export)) => export.run(&config).and_then(|text| print(&text)),
+        Some(Command::Verify) => on_store(&config, async |config| repair::verify(config).await),
+        Some(Command::Salvage { output }) => on_store(&config, async |config| repair::salvage(config, &output).await),
+        Some(Command::Restore { file }) => on_store(&config, async |config| repair::restore(config, &file).await),
         Some(Command::HashPassword) => hash_password(),
         Some(Command::Schema) => print(&format!("{:#}\n", schemars::schema_for!(config::Config).as_value())),
     };
@@ -112,12 +126,17 @@ fn check(path: &std::path::Path, no_secrets: bool) -> anyhow::Result<()> {
     );
     config.advice.iter().for_each(|advice| tell(&format!("advice: {advice}")));
     if !no_secrets {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(async { Runtime::new(config, "check", None) })?;
+        block_on(async { Runtime::new(config, "check", None) })?;
     }
     print(&summary)
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn on_store(path: &std::path::Path, command: impl AsyncFnOnce(&Config) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    block_on(command(&config::load_for_store(path)?))
 }
 
 fn hash_password() -> anyhow::Result<()> {

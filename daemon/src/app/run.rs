@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::FutureExt;
 use raincheck_common::text::visible;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
@@ -20,7 +21,7 @@ use crate::control::{self, Controller, Socket};
 use crate::limits::threads::Threads;
 use crate::monitor::{self, Monitor};
 use crate::queue::Queue;
-use crate::store::Store;
+use crate::store::{Halt, Store};
 use crate::{ingress, limits};
 
 /// After the grace, for abandoned attempts to be written down as such.
@@ -42,9 +43,10 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     let settings = config.daemon.clone();
 
     // All that can refuse the start comes before the store hears of this node.
+    Store::require_whole(&settings.store)?;
     let socket = Socket::bind(&settings.socket, &config.control)?;
     let runtime = Runtime::new(config, &settings.node, None)?;
-    let Listeners { http, https, control: control_tls, metrics } = inherited.listen(&runtime.config)?;
+    let Listeners { http, https, control: control_tls, metrics, outlive_daemon } = inherited.listen(&runtime.config)?;
     let store = Store::open(&settings.store, &settings.node, settings.lease.0).await?;
 
     let (queue, claimed) = Queue::start(store.clone(), settings.node.clone());
@@ -59,26 +61,34 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     duties.spawn(control::obey_orders(controller.clone()));
     duties.spawn_on(control::serve_socket(controller.clone(), socket), threads.last());
     control_tls.map(|listener| duties.spawn_on(control::serve_tls(controller.clone(), listener), threads.last()));
-    engine.tasks.spawn(ingress::serve(engine.clone(), http, false, threads.rota()));
-    https.map(|listener| engine.tasks.spawn(ingress::serve(engine.clone(), listener, true, threads.rota())));
+    duties.spawn(systemd::feed_watchdog(threads.handles()));
+    let serving =
+        tokio::spawn(ingress::serve(engine.clone(), ingress::Doors { http, https, outlive_daemon }, threads.rota()));
+    let mut upkeep = tokio::spawn(store.clone().maintain());
     let (kind, location) = store.describe();
     tracing::info!("node {} is serving on {}, with the {kind} store {location}", settings.node, settings.listen.0);
     systemd::ready();
 
-    loop {
+    let halt = loop {
         tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            _ = terminate.recv() => break None,
+            _ = interrupt.recv() => break None,
+            halt = &mut upkeep => break Some(halt?),
             _ = hangup.recv() => drop(tokio::spawn(reload(controller.clone()))),
             // Without one of its duties the daemon would look alive and do nothing.
             Some(ended) = duties.join_next() => anyhow::bail!("a task that should never end has: {ended:?}"),
         }
-    }
+    };
+    halt.iter().for_each(|halt| tracing::error!("{halt}"));
     tracing::info!("stopping");
-    stop(&engine, &controller, &attempts).await;
+    let grace = engine.runtime.load().config.daemon.shutdown_grace.0;
+    // Attempts cannot finish if their ends cannot be written.
+    let grace = if matches!(halt, Some(Halt::Sealed(_))) { grace.min(LAST_WORDS) } else { grace };
+    stop(&engine, &controller, &attempts, serving, grace).await;
     duties.shutdown().await;
     _ = timeout(LAST_WORDS, store.close()).await;
-    Ok(())
+    let halt = halt.or_else(|| upkeep.now_or_never()?.ok());
+    halt.map_or(Ok(()), |halt| Err(halt.into()))
 }
 
 /// Starts all that runs for as long as the daemon does.
@@ -94,19 +104,38 @@ async fn start_duties(
     if let (Some(outgoing), Some(incoming)) = (store.wakeups(), store.wakeups()) {
         monitor::heartbeat(&monitor, lease).await?;
         duties.spawn(monitor::keep_lease(monitor.clone(), lease));
+        duties.spawn(monitor::unblock(monitor.clone()));
         duties.spawn(monitor::tell_others(monitor.clone(), outgoing));
         duties.spawn(monitor::hear_others(monitor.clone(), incoming));
-    } else if let count @ 1.. = agent::recover(&engine).await? {
-        tracing::warn!("{count} attempts were cut off when the daemon last stopped; their outcomes are unknown");
+    } else {
+        duties.spawn(recover_once(engine.clone()).await);
     }
     steering.apply().await;
-    duties.spawn(async move { store.maintain().await });
+    duties.spawn(agent::follow_clock(steering.clone()));
     duties.spawn(agent::run_on_schedule(steering));
     duties.spawn(agent::prune_forever(engine));
     duties.spawn(monitor.clone().watch());
-    duties.spawn(systemd::feed_watchdog());
     duties.spawn(systemd::report_status(monitor.clone()));
     Ok(monitor)
+}
+
+/// Settles the attempts that the last start left running. If a full or failing disk does not allow that just now, the
+/// duty that it returns keeps trying, while the daemon serves what it can.
+async fn recover_once(engine: Arc<Engine>) -> impl Future<Output = ()> {
+    let recover = |engine: Arc<Engine>| async move {
+        if let count @ 1.. = agent::recover(&engine).await? {
+            tracing::warn!("{count} attempts were cut off when the daemon last stopped; their outcomes are unknown");
+        }
+        crate::store::Result::Ok(())
+    };
+    let mut recovered = recover(engine.clone()).await;
+    async move {
+        while recovered.is_err() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            recovered = recover(engine.clone()).await;
+        }
+        std::future::pending().await
+    }
 }
 
 async fn reload(controller: Arc<Controller>) {
@@ -122,17 +151,30 @@ async fn reload(controller: Arc<Controller>) {
     }
 }
 
-/// Callers are still served while the agents' attempts finish, so that a restart is as short as it can be for them.
-async fn stop(engine: &Engine, controller: &Controller, attempts: &TaskTracker) {
-    let grace = engine.runtime.load().config.daemon.shutdown_grace.0;
+/// Callers are still served while anything slow finishes, so that a restart is as short as it can be for them.
+async fn stop(
+    engine: &Engine,
+    controller: &Controller,
+    attempts: &TaskTracker,
+    serving: JoinHandle<TaskTracker>,
+    grace: Duration,
+) {
     systemd::stopping(grace + LAST_WORDS * 3);
     let deadline = Instant::now() + grace;
+    engine.stop_by.get_or_init(|| deadline);
     engine.leaving.cancel();
     controller.set_draining(true).await;
     attempts.close();
     _ = timeout_at(deadline, attempts.wait()).await;
     engine.stopping.cancel();
     engine.queue.release_watchers();
+    // A request that came during the stop has a grace of its own.
+    if let Ok(latecomers) = serving.await
+        && !latecomers.is_empty()
+    {
+        systemd::stopping(grace + LAST_WORDS * 3);
+        _ = timeout(grace, latecomers.wait()).await;
+    }
     engine.tasks.close();
     let quiet = async || {
         engine.tasks.wait().await;

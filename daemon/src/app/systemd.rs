@@ -1,11 +1,13 @@
 //! Telling systemd how the daemon is doing. Outside it, all of this does nothing.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raincheck_common::overview::Overview;
 use raincheck_common::text::visible;
 use sd_notify::NotifyState;
+use tokio::runtime::Handle;
 use tokio::time::sleep;
 
 use crate::monitor::Monitor;
@@ -34,11 +36,23 @@ pub fn stopping(within: Duration) {
     notify(&[NotifyState::Stopping, NotifyState::Custom(&extend)]);
 }
 
-/// It runs on the threads that serve requests, so it stops if they hang. It does not wait on the store: a restart
+/// Asks systemd to hold a socket open, and to pass it to the next start. Returns whether it will.
+pub fn keep(name: &str, socket: BorrowedFd<'_>) -> bool {
+    let has_room =
+        std::env::var("FDSTORE").is_ok_and(|most| most != "0") && std::env::var_os("NOTIFY_SOCKET").is_some();
+    has_room && sd_notify::notify_with_fds(&[NotifyState::FdStore, NotifyState::FdName(name)], &[socket]).is_ok()
+}
+
+pub fn forget(name: &str) {
+    notify(&[NotifyState::FdStoreRemove, NotifyState::FdName(name)]);
+}
+
+/// It stops if any of the threads that serve requests hangs. It does not wait on the store: a restart
 /// would not bring that back, and would lose the ends of attempts that are waiting to be written.
-pub async fn feed_watchdog() {
+pub async fn feed_watchdog(threads: Vec<Handle>) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
+        futures::future::join_all(threads.iter().map(|thread| thread.spawn(async {}))).await;
         notify(&[NotifyState::Watchdog]);
         sleep(limit / 4).await;
     }

@@ -146,11 +146,14 @@ pub enum StoreAddress {
     Postgres(String),
 }
 
+/// Stands for an address that is a secret, while secrets are being skipped.
+pub(super) const UNREAD_STORE: &str = "postgres://";
+
 impl TryFrom<Source> for StoreAddress {
     type Error = String;
 
     fn try_from(source: Source) -> Result<Self, String> {
-        let text = source.read()?.unwrap_or_else(|| "postgres://".into());
+        let text = source.read()?.unwrap_or_else(|| UNREAD_STORE.into());
         match text.split_once(':') {
             Some(("sqlite", "" | ":memory:")) => Err("the store must be a file, or receipts would not last".into()),
             Some(("sqlite", path)) => Ok(Self::Sqlite(PathBuf::from(path.strip_prefix("//").unwrap_or(path)).into())),

@@ -121,6 +121,20 @@ pub fn load(path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
     parse(&text, &std::path::absolute(path).map_err(|cause| ConfigError::unreadable(&cause))?, secrets)
 }
 
+/// For a command that works on the store, and is run from a shell that lacks the daemon's environment.
+pub fn load_for_store(path: &Path) -> Result<Config, ConfigError> {
+    let mut config = load(path, Secrets::Skip)?;
+    if matches!(&config.daemon.store, StoreAddress::Postgres(url) if url == daemon::UNREAD_STORE) {
+        config = load(path, Secrets::Read)?;
+    }
+    // The packaged unit keeps the default store in its state directory, which only systemd names.
+    let (beside, packaged) = (Path::new("/etc/raincheck/raincheck.db"), Path::new("/var/lib/raincheck/raincheck.db"));
+    if matches!(&config.daemon.store, StoreAddress::Sqlite(store) if **store == *beside) && !beside.exists() {
+        config.daemon.store = StoreAddress::Sqlite(packaged.to_owned().into());
+    }
+    Ok(config)
+}
+
 /// `path` names the file in errors, and relative paths start at its folder.
 pub fn parse(text: &str, path: &Path, secrets: Secrets) -> Result<Config, ConfigError> {
     let folder = path.parent().unwrap_or(Path::new(".")).to_owned();

@@ -3,6 +3,7 @@
 use raincheck_common::api::{Answer, RefusalCode};
 use raincheck_common::change::{Change, Changed};
 use raincheck_common::rate::Rate;
+use tokio::runtime::Handle;
 
 use super::Controller;
 use super::names::{require_known, require_on};
@@ -24,12 +25,28 @@ impl Controller {
             Change::Reload => return self.reload().await,
             Change::Drain => self.drain().await,
             Change::Undrain => self.undrain().await,
-            Change::Backup { path } => match self.engine.queue.store.back_up(&path).await {
-                Ok(()) => Ok(format!("Wrote a copy of the store to {}.", path.display())),
-                Err(cause) => Err(RefusalCode::Invalid.because(format!("{cause:#}"))),
-            },
+            Change::Backup { path } => {
+                self.back_up(&path).await.map_err(|cause| RefusalCode::Invalid.because(format!("{cause:#}")))
+            }
         };
         Ok(Changed { text: text?, ..Changed::default() })
+    }
+
+    async fn back_up(&self, path: &std::path::Path) -> anyhow::Result<String> {
+        let store = &self.engine.queue.store;
+        match store.back_up(path).await {
+            Err(cause) if matches!(cause.downcast_ref(), Some(crate::store::Error::Damaged(_))) => {
+                let (inspection, to) = (store.inspect().await?, path.to_owned());
+                let salvage = move || Handle::current().block_on(crate::queue::salvage(inspection, &to));
+                let findings = tokio::task::spawn_blocking(salvage).await?;
+                Ok(format!(
+                    "The store is damaged. Wrote what can be read to {}: {}.",
+                    path.display(),
+                    findings?.summary()
+                ))
+            }
+            done => done.map(|()| format!("Wrote a copy of the store to {}.", path.display())),
+        }
     }
 
     async fn require_queue(&self, name: &str) -> Answer<()> {

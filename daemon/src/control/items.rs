@@ -14,7 +14,7 @@ use super::find::no_such_item;
 use crate::activity::Runtime;
 use crate::model::{ItemId, time};
 use crate::queue::{self, Action, Audience, Reviser, Unpacked};
-use crate::store::{CauseCount, Scan, Stored};
+use crate::store::{CauseCount, Loaded, Scan, Stored};
 
 const MAX_CAUSES: i64 = 1000;
 /// About how much of bodies and results one page of an export holds.
@@ -40,8 +40,7 @@ impl Controller {
         if !paging.oldest_first {
             found.reverse();
         }
-        let rows =
-            found.iter().map(|stored| audience(&runtime, role, stored).document(stored)).collect::<Result<_, _>>()?;
+        let rows = found.iter().map(|stored| audience(&runtime, role, stored).document(stored)).collect();
         Ok(Page { rows, next: scan.next.map(ItemId::handle), hint })
     }
 
@@ -53,7 +52,7 @@ impl Controller {
     pub(super) async fn wait(&self, role: Role, id: &str, timeout_ms: u64) -> Answer<Item> {
         let deadline = Instant::now() + Duration::from_millis(timeout_ms.min(MAX_WAIT_MS));
         let stored = self.engine.queue.wait(self.one(id).await?, deadline).await?.ok_or_else(|| no_such_item(id))?;
-        Ok(audience(&self.engine.runtime.load(), role, &stored).document(&stored)?)
+        Ok(audience(&self.engine.runtime.load(), role, &stored).document(&stored))
     }
 
     pub(super) async fn causes(&self) -> Answer<Vec<Cause>> {
@@ -89,10 +88,14 @@ impl Controller {
         let scan = self.page(Role::Administrator, selection, &Paging { oldest_first: true, ..paging }).await?;
         let hint = self.list_hint(selection, &scan).await?;
         let Scan { seqs, next } = scan;
-        let (taken, mut found) = self.engine.queue.store.load_some(&seqs, EXPORT_BYTES).await?;
+        let Loaded { taken, mut found, unreadable } = self.engine.queue.store.load_some(&seqs, EXPORT_BYTES).await?;
         found.sort_by_key(|stored| stored.item.state.seq);
         let next = if taken < seqs.len() { seqs[..taken].last().copied() } else { next };
-        let rows = found.iter().map(queue::export).collect::<Result<_, _>>()?;
+        // An import would give an altered request a new checksum, so it is left out too.
+        let rows: Vec<_> =
+            found.iter().filter(|stored| !stored.is_altered).filter_map(|stored| queue::export(stored).ok()).collect();
+        let damage = "damaged items were left out; `raincheckd verify` lists them";
+        let hint = if unreadable.is_none() && rows.len() == found.len() { hint } else { Some(damage.to_owned()) };
         Ok(Page { rows, next: next.map(ItemId::handle), hint })
     }
 

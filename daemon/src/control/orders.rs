@@ -87,7 +87,7 @@ pub async fn obey_orders(controller: Arc<Controller>) {
         for (name, order) in controller.steering.settings().orders() {
             let is_new = controller.obeyed.lock().insert(name.clone());
             if is_new
-                && controller.engine.queue.now() - order.at < STALE
+                && (controller.engine.queue.now() - order.at).abs() < STALE
                 && let Ok(change) = serde_json::from_str(&order.value)
                 && let Err(refusal) = controller.obey(&change).await
             {

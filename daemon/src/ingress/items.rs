@@ -100,7 +100,7 @@ pub async fn answer_of(engine: &Engine, runtime: &Runtime, mut found: Found) -> 
 }
 
 fn status(found: &Found) -> Result<Reply, Problem> {
-    document(&found.document()?)
+    document(&found.document())
 }
 
 fn document(item: &raincheck_common::item::Item) -> Result<Reply, Problem> {
@@ -125,5 +125,5 @@ async fn cancel(engine: &Engine, runtime: &Runtime, found: &Found) -> Result<Rep
     }
     // If cancelled items are not kept, it may be gone already.
     now.item.state.phase = Phase::Cancelled;
-    document(&Audience::Caller.document(&now)?)
+    document(&Audience::Caller.document(&now))
 }

@@ -15,4 +15,4 @@ mod soap;
 
 pub use amqp::listen;
 pub use scrape::serve_metrics;
-pub use server::serve;
+pub use server::{Doors, serve};

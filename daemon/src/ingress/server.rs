@@ -17,9 +17,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use nix::errno::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::rest::{Response, problem_reply, respond};
 use super::router::{Arrival, route};
@@ -40,20 +41,62 @@ const MAX_STREAMS: u32 = 200;
 /// When the daemon stops, a request may already be on its way over a connection that looks idle. This is its time to
 /// arrive.
 const LINGER: Duration = Duration::from_secs(1);
+/// When the daemon stops, how long new callers may be kept waiting for those before them.
+const PAUSE: Duration = Duration::from_millis(500);
 /// For a caller past the limit to ask, and be told so.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// What an HTTP/2 caller may send ahead of its being read, on one stream. A connection's is four times this.
 const WINDOW: u32 = 128 << 10;
 
-/// Serves until the daemon is stopping.
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener, tls: bool, rota: Rota) {
-    while let Some(accepted) = engine.stopping.run_until_cancelled(accept(&listener)).await {
-        welcome(&engine, accepted, tls, &rota);
+/// The sockets that callers connect to.
+pub struct Doors {
+    pub http: TcpListener,
+    pub https: Option<TcpListener>,
+    /// systemd holds them open, so a caller who connects after the daemon has stopped accepting waits for the next one.
+    pub outlive_daemon: bool,
+}
+
+impl Doors {
+    /// Also returns whether the connection is for TLS.
+    async fn accept(&self) -> ((TcpStream, SocketAddr), bool) {
+        let Some(https) = &self.https else { return (accept(&self.http).await, false) };
+        tokio::select! {
+            accepted = accept(&self.http) => (accepted, false),
+            accepted = accept(https) => (accepted, true),
+        }
     }
-    // Closing the listener would reset the connections that the kernel has already made.
-    while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-        welcome(&engine, accepted, tls, &rota);
+}
+
+/// Serves until the daemon is stopping and no request is slow to finish. Returns the connections that came meanwhile.
+///
+/// A caller who is not accepted waits for the restart, or is refused. So callers are accepted for as long as earlier ones
+/// are being served, and only then is there a short pause in which the latest may finish.
+pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker {
+    let (mut round, latecomers) = (TaskTracker::new(), TaskTracker::new());
+    while let Some((accepted, tls)) = engine.stopping.run_until_cancelled(doors.accept()).await {
+        welcome(&engine, accepted, tls, &rota, &[&round]);
     }
+    let deadline = engine.stop_by.get().copied().unwrap_or_else(Instant::now);
+    round.close();
+    while Instant::now() < deadline && !round.is_empty() {
+        let earlier = std::mem::take(&mut round);
+        loop {
+            tokio::select! {
+                _ = timeout_at(deadline, earlier.wait()) => break,
+                (accepted, tls) = doors.accept() => welcome(&engine, accepted, tls, &rota, &[&round, &latecomers]),
+            }
+        }
+        round.close();
+        _ = timeout(PAUSE, round.wait()).await;
+    }
+    // Closing a listener would reset the connections that the kernel has already made.
+    while !doors.outlive_daemon
+        && let Some((accepted, tls)) = doors.accept().now_or_never()
+    {
+        welcome(&engine, accepted, tls, &rota, &[&latecomers]);
+    }
+    latecomers.close();
+    latecomers
 }
 
 pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -69,7 +112,13 @@ pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: bool, rota: &Rota) {
+fn welcome(
+    engine: &Arc<Engine>,
+    (stream, from): (TcpStream, SocketAddr),
+    tls: bool,
+    rota: &Rota,
+    groups: &[&TaskTracker],
+) {
     drop(stream.set_nodelay(true));
     let (seat, admitted) = CALLERS.take().map_or_else(|| (TURNED_AWAY.take(), false), |seat| (Some(seat), true));
     if !admitted {
@@ -79,7 +128,8 @@ fn welcome(engine: &Arc<Engine>, (stream, from): (TcpStream, SocketAddr), tls: b
     let (Some(seat), Ok(stream)) = (seat, stream.into_std()) else { return };
     // Its own token, so that connections do not all contend for one lock each time they wake.
     let visit = Visit { engine: engine.clone(), stopping: engine.stopping.child_token(), admitted, _seat: seat };
-    let tracked = admitted.then(|| engine.tasks.token());
+    let tracked =
+        admitted.then(|| groups.iter().chain([&&engine.tasks]).map(|group| group.token()).collect::<Vec<_>>());
     rota.spawn(async move || {
         let served = visit.serve(stream, from.ip().to_canonical(), tls);
         match tracked {

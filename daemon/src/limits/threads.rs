@@ -47,6 +47,10 @@ impl Threads {
         Rota(serving.iter().map(|thread| (thread.handle().clone(), Arc::default())).collect())
     }
 
+    pub fn handles(&self) -> Vec<Handle> {
+        self.0.iter().map(|thread| thread.handle().clone()).collect()
+    }
+
     /// For work that may be long, and must not hold up the writer.
     pub fn last(&self) -> &Handle {
         self.0[self.0.len() - 1].handle()

@@ -67,6 +67,14 @@ impl Minter {
         Self(AtomicI64::new((highest / Self::SLOTS + 1) * Self::SLOTS + slot))
     }
 
+    pub fn slot(&self) -> i64 {
+        self.0.load(Ordering::Relaxed) % Self::SLOTS
+    }
+
+    pub fn move_to(&self, slot: i64) {
+        self.0.update(Ordering::Relaxed, Ordering::Relaxed, |last| (last / Self::SLOTS + 1) * Self::SLOTS + slot);
+    }
+
     /// The least number that holds this time.
     pub fn first_at(time: Millis) -> i64 {
         (time - Self::EPOCH).saturating_mul(1 << 21)

@@ -8,25 +8,32 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Monitor, Report};
-use crate::agent::{Sharing, recover};
-use crate::store::{self, NodeRow, Wakeups};
+use crate::agent::{Sharing, recover, recover_strays};
+use crate::store::{self, Incident, NodeRow, Renewal, Wakeups};
 
 /// Under the hints, every node looks at the store this often.
 const POLL: Duration = Duration::from_secs(1);
 /// Hints are sent, and acted on, no more often than this.
 const COALESCE: Duration = Duration::from_millis(50);
 
+const LOST_COMMITS: &str = "has lost commits, as in a failover to a standby that was behind; requests that were accepted \
+    just before may be gone, and others may run again";
+
 /// Renews the lease and learns of the others. Gives whether the lease had lapsed.
 pub async fn heartbeat(monitor: &Monitor, lease: Duration) -> store::Result<bool> {
     let queue = &monitor.engine.queue;
     let (sent_at, report) = (Instant::now(), serde_json::to_vec(&monitor.report()).unwrap_or_default());
-    queue.store.renew(&queue.node, lease, &report).await?;
+    // First, so that a step of the clock is known of before this node's lease is good again by the new time.
+    queue.store.sync_clock().await?;
+    let renewal = queue.store.renew(&queue.node, lease, &report).await?;
     // The store counts the lease from later than this node does, and the margin covers a late timer.
     let lapsed = queue.lease.extend(sent_at + lease.mul_f64(0.8), queue.now());
     if lapsed {
         queue.look_again();
     }
-    queue.store.sync_clock().await?;
+    if renewal == Renewal::AfterLoss {
+        queue.store.report(Incident::Failover, LOST_COMMITS).await;
+    }
     let others = other_nodes(monitor).await?;
     let sharing = sharing(&others);
     *monitor.others.lock() = others;
@@ -42,9 +49,12 @@ async fn other_nodes(monitor: &Monitor) -> store::Result<Vec<(NodeRow, Report)>>
         (node, report)
     };
     let mut others: Vec<_> = queue.store.other_nodes().await?.into_iter().map(read).collect();
-    let mut starts: Vec<_> = others.iter().map(|(node, report)| (node.name.clone(), report.started_at)).collect();
-    starts.push((queue.node.clone(), monitor.started_at));
-    others.retain(|(node, _)| !starts.iter().any(|(name, at)| *name == node.name && *at > node.seen_at));
+    let mut starts: Vec<_> =
+        others.iter().map(|(node, report)| (node.run, node.name.clone(), report.started_at)).collect();
+    starts.push((queue.store.run, queue.node.clone(), monitor.started_at));
+    others.retain(|(node, _)| {
+        !starts.iter().any(|(run, name, at)| *run != node.run && *name == node.name && *at > node.seen_at)
+    });
     Ok(others)
 }
 
@@ -91,13 +101,41 @@ pub async fn keep_lease(monitor: Arc<Monitor>, lease: Duration) {
     let rescue = async {
         loop {
             sleep(interval).await;
-            let may = queue.lease.is_held() && Instant::now() >= *quiet_until.lock();
-            if may && let Ok(count @ 1..) = recover(&monitor.engine).await {
+            // After a step of the clock, the others' leases only seem to have ended.
+            let is_settled = Instant::now() >= *quiet_until.lock() && !queue.store.clock.has_stepped_within(lease);
+            if is_settled
+                && queue.lease.is_held()
+                && let Ok(count @ 1..) = recover(&monitor.engine).await
+            {
                 tracing::warn!("attempts taken back from a node that lost its lease: {count}");
             }
         }
     };
     tokio::join!(renew, guard, rescue);
+}
+
+/// Looks for the two things that would otherwise hold work up while every lease is good.
+pub async fn unblock(monitor: Arc<Monitor>) {
+    let store = &monitor.engine.queue.store;
+    let end_frozen = async {
+        loop {
+            sleep(POLL).await;
+            for node in store.end_frozen_transactions().await.unwrap_or_default() {
+                let text =
+                    format!("the node {node} froze in a transaction, which was ended so that the others could go on");
+                store.report(Incident::FrozenNode, &text).await;
+            }
+        }
+    };
+    let settle_strays = async {
+        loop {
+            sleep(POLL).await;
+            if let Ok(1..) = recover_strays(&monitor.engine).await {
+                store.report(Incident::Failover, LOST_COMMITS).await;
+            }
+        }
+    };
+    tokio::join!(end_frozen, settle_strays);
 }
 
 pub async fn tell_others(monitor: Arc<Monitor>, wakeups: Wakeups) {

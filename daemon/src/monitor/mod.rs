@@ -12,7 +12,7 @@ mod warnings;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use cluster::{hear_others, heartbeat, keep_lease, tell_others};
+pub use cluster::{hear_others, heartbeat, keep_lease, tell_others, unblock};
 use history::History;
 use log::Logged;
 use parking_lot::Mutex;

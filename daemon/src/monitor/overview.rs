@@ -85,6 +85,9 @@ impl Monitor {
             growth,
             unknown_targets: unknown.map(|(lane, count)| (lane.clone(), count.depth())).collect(),
             oldest_transaction: readings.vitals.as_ref().and_then(|vitals| vitals.oldest_transaction.clone()),
+            damage: readings.vitals.as_ref().and_then(|vitals| vitals.damage.as_deref()),
+            incidents: &readings.incidents,
+            is_restored: overview.queues.iter().any(|queue| self.steering.settings().is_paused_by_restore(&queue.name)),
             overloads: Overload::ALL.into_iter().filter(|limit| limit.is_recent()).collect(),
         });
         if stepped {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use crate::model::{Millis, Name};
-use crate::store::{self, CauseCount, Counts, Phase, Store, Vitals};
+use crate::store::{self, CauseCount, Counts, Incident, Phase, Store, Vitals};
 
 /// Past this, the overview goes out with the counts that it had, and says that the store is in trouble.
 const PATIENCE: Duration = Duration::from_millis(2500);
@@ -17,6 +17,7 @@ pub struct Readings {
     pub causes: Vec<CauseCount>,
     pub blocking_keys: BTreeMap<Name, u64>,
     pub vitals: Option<Vitals>,
+    pub incidents: Vec<(Incident, String)>,
     /// Why the last reading failed, if it did.
     pub failure: Option<String>,
     /// The costlier readings are taken again only once this is cleared.
@@ -52,7 +53,7 @@ impl Readings {
         }
         if !self.has_costly {
             self.vitals = Some(store.vitals().await?);
-            store.sync_clock().await?;
+            self.incidents = store.incidents().await?;
             self.has_costly = true;
         }
         Ok(())

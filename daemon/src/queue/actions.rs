@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raincheck_common::item::{Status, Verdict};
 
 use super::transition::end;
-use super::{Entry, Progress, Queue};
+use super::{Entry, Progress, Queue, crashes};
 use crate::config::{Config, Processor};
 use crate::model::Millis;
 use crate::store::{self, Header, Phase, Revision, State};
@@ -69,11 +69,12 @@ impl Reviser {
         match &self.action {
             Action::Requeue { interval, force } => {
                 self.next_due = self.next_due.max(now as f64);
-                state.at = self.next_due as Millis;
+                state.set_due(now, self.next_due as Millis - now);
                 self.next_due += interval.as_secs_f64() * 1000.0;
                 state.phase = if before.phase == Phase::Blocked { Phase::Blocked } else { Phase::Waiting };
                 (state.reason, state.expires_at, state.cause) = (None, None, None);
                 progress.forgiven = state.attempts;
+                progress.crashes = progress.crashes.min(crashes::TO_SUSPECT);
                 let outdated = |done: &mut crate::model::Checkpoint| {
                     *force
                         && done.step > 0

@@ -54,7 +54,7 @@ pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> 
             .and_then(|body| Some(shown(&Message::new(request.message.headers.clone(), body))?.body[..].into())),
     };
     Ok(Detail {
-        item: audience.document(stored)?,
+        item: audience.document(stored),
         reply: progress.result.as_ref().and_then(|reply| match audience {
             Audience::Administrator(mask) => Some(reply_view(reply, &mask.result(reply, &progress.echoes))),
             _ => Some(reply_view(reply, &shown(&reply.message)?)),

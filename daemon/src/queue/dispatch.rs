@@ -102,6 +102,14 @@ impl Dispatcher {
         self.rules = rules;
     }
 
+    /// Rates and rests were timed by a clock that has since stepped.
+    pub fn forget_times(&mut self) {
+        for queue in self.queues.values_mut() {
+            queue.next_start = 0.0;
+            queue.lanes.values_mut().for_each(|lane| lane.rests_until = 0);
+        }
+    }
+
     pub fn open_run(&mut self, queues: Vec<Name>, max_items: Option<u64>) {
         self.runs.retain(|run| run.queues != queues);
         self.runs.push(Run { queues, left: max_items.and_then(|most| most.try_into().ok()).unwrap_or(i64::MAX) });

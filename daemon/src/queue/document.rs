@@ -27,11 +27,13 @@ impl Audience<'_> {
     }
 
     /// Of an item as it was read.
-    pub fn document(self, stored: &Stored) -> store::Result<Item> {
+    pub fn document(self, stored: &Stored) -> Item {
         let store::Item { header, state, .. } = &stored.item;
-        let mut document = status_document(header, state, &Progress::decode(&state.progress)?, self);
+        // An item whose history is damaged must still be listed, and must not keep the others from being.
+        let progress = Progress::decode(&state.progress).unwrap_or_default();
+        let mut document = status_document(header, state, &progress, self);
         document.blocked_by = stored.blocked_by.map(|id| self.id(id));
-        Ok(document)
+        document
     }
 }
 

@@ -51,6 +51,12 @@ impl Lease {
         lapsed
     }
 
+    /// After a step back, new claims would seem to be from before the latest lapse.
+    pub(super) fn follow_clock(&self, now: Millis) {
+        let since = &mut self.0.lock().since;
+        *since = now.min(*since);
+    }
+
     /// Gives whether it had not been given up already.
     pub fn give_up(&self) -> bool {
         let abandon = &self.0.lock().abandon;

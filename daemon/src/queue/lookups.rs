@@ -38,7 +38,7 @@ impl Lookups {
         let answer = tokio::time::timeout(PATIENCE, answer).await.ok().and_then(|answer| answer.ok());
         match answer.ok_or_else(|| Error::Unavailable("the store has not answered in time".into()))? {
             // A long result is read alone, and so is each of a group that one damaged row has spoiled.
-            Ok(Some(Stored { abridged: true, .. })) | Err(Error::Refused(_)) => Box::pin(self.store.peek(seq)).await,
+            Ok(Some(Stored { abridged: true, .. })) | Err(Error::Damaged(_)) => Box::pin(self.store.peek(seq)).await,
             answer => answer,
         }
     }

@@ -8,10 +8,14 @@
 //! - One write is refused: the batch is halved until that write fails alone.
 //! - A commit's reply is lost: ends of attempts are written again, which their fences make safe, and whatever the
 //!   store has as running here that this node does not know of is put back.
+//! - Another node holds a lock: the writes that need it stand aside, and the others go on.
+//! - An item cannot be read: it is set aside, and the others go on.
 //! - The lease is not renewed in time: attempts are abandoned, and nothing is claimed until it is.
 
 mod actions;
 mod cause;
+mod contention;
+mod crashes;
 mod detail;
 mod dispatch;
 mod document;
@@ -19,6 +23,7 @@ mod lease;
 mod lookups;
 mod mask;
 mod portable;
+mod salvage;
 mod stored;
 mod transition;
 mod watchers;
@@ -38,17 +43,18 @@ use lookups::Lookups;
 pub use mask::{Mask, Sent};
 use parking_lot::Mutex;
 pub use portable::{export, import};
+pub use salvage::{Findings, salvage, verify};
 pub use stored::{CallerKey, Entry, Facts, Progress, Unpacked};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 pub use watchers::Watcher;
 use watchers::Watchers;
-pub use work::{Keys, MAX_KEY_BYTES, Work};
+pub use work::{Keys, Loss, MAX_KEY_BYTES, Work};
 pub use writer::Start;
 use writer::{Command, Pending, Writer};
 
 use crate::model::{Lane, Millis, Name};
-use crate::store::{self, Claimed, Effects, Placed, Store, Stored, Write};
+use crate::store::{self, Claimed, Effects, Placed, Running, Store, Stored, Write};
 
 pub struct Queue {
     pub store: Arc<Store>,
@@ -118,14 +124,29 @@ impl Queue {
         self.send(Command::Look);
     }
 
+    pub fn follow_clock(&self) {
+        self.lease.follow_clock(self.now());
+        self.send(Command::ClockStepped);
+    }
+
+    /// The attempts that the store has as running here, though this node is not making them and holds no end for them. One
+    /// may have ended since it was read.
+    pub async fn strays(&self) -> store::Result<Vec<Running>> {
+        let (mut running, (reply, strays)) = (self.store.running_here_so_far().await?, oneshot::channel());
+        // Under load, most are about to end.
+        running.retain(|attempt| (self.now() - attempt.started_at).abs() > 500);
+        self.send(Command::FindStrays(running, reply));
+        Ok(strays.await.unwrap_or_default())
+    }
+
     /// Tells the writer, and anyone waiting, of a change that was made beside it.
     pub fn announce(&self, effects: Effects) {
         self.send(Command::Changed(effects));
     }
 
-    /// Why the last write failed, if it did.
+    /// Why new items cannot be stored, if they cannot.
     pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+        self.trouble.lock().clone().or_else(|| self.store.refusal())
     }
 
     pub fn is_idle(&self) -> bool {

@@ -147,6 +147,7 @@ fn imported_state(seq: i64, item: &raincheck_common::item::Item, internal: &Inte
         error: item.error.clone(),
         failed_at: internal.failed_at,
         expires_at: internal.expires_at,
+        wait: None,
         ..State::waiting(seq, lane, internal.at)
     };
     state.phase = match item.status {

@@ -13,8 +13,8 @@ use raincheck_common::item::Verdict;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Caller, Checkpoint, Clipboard, Digest, Message, Millis, Name, Reply, Request, Spelling, headers_as_pairs,
-    is_credential,
+    Caller, Checkpoint, Clipboard, Digest, Lane, Message, Millis, Name, Reply, Request, Spelling, Target,
+    headers_as_pairs, is_credential,
 };
 use crate::store::{Error, Item};
 
@@ -70,6 +70,9 @@ struct Head<'a> {
     spelling: Spelling,
     #[serde(default)]
     properties: Option<Arc<Bytes>>,
+    /// The queue and the target, which are in the item's state too. With these it can be salvaged if that is lost.
+    #[serde(default)]
+    lane: Option<(&'a str, &'a str)>,
 }
 
 fn owned_headers<'de, 'a, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cow<'a, HeaderMap>, D::Error> {
@@ -95,6 +98,12 @@ pub struct Progress {
     /// Where the result first repeats each credential, so that it can be masked after they have been erased.
     #[serde(default)]
     pub echoes: Vec<Range<usize>>,
+    /// How many of its latest attempts in a row were cut off by a crash.
+    #[serde(default)]
+    pub crashes: u32,
+    /// The fence of the latest attempt that is known to have begun while it was a suspect.
+    #[serde(default)]
+    pub begun_alone: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,21 +119,36 @@ pub struct Entry {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = Vec::with_capacity(256);
+    encode_after(&[], value).into()
+}
+
+fn encode_after(start: &[u8], value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(384);
+    bytes.extend(start);
     rmp_serde::encode::write(&mut bytes, value).expect("these types have no value that MessagePack cannot hold");
-    bytes.into()
+    bytes
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::Refused(format!("the stored item cannot be read: {cause}"))
+    Error::Damaged(format!("the stored item cannot be read: {cause}"))
 }
 
 impl Progress {
     /// The history keeps its first entry, its edits, and this many of the latest attempts.
     const ATTEMPTS_KEPT: usize = 100;
+    /// No MessagePack value starts with this byte. A CRC-32 of the value follows it.
+    const CHECKED: u8 = 0xc1;
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
-        if bytes.is_empty() { Ok(Self::default()) } else { rmp_serde::from_slice(bytes).map_err(damaged) }
+        let value = match bytes {
+            [] => return Ok(Self::default()),
+            [Self::CHECKED, a, b, c, d, value @ ..] if crc32fast::hash(value).to_be_bytes() == [*a, *b, *c, *d] => {
+                value
+            }
+            [Self::CHECKED, ..] => return Err(damaged("its history fails its checksum")),
+            from_format_1 => from_format_1,
+        };
+        rmp_serde::from_slice(value).map_err(damaged)
     }
 
     /// Nothing at all for an item to which nothing has happened, which is most of a backlog.
@@ -133,9 +157,16 @@ impl Progress {
             history, result: None, checkpoint: None, forgiven: 0, edition: 0, credentials, quiet: false, ..
         } = self
         else {
-            return encode(self);
+            return self.encode_checked();
         };
-        if history.is_empty() && credentials.is_empty() { Bytes::new() } else { encode(self) }
+        if history.is_empty() && credentials.is_empty() { Bytes::new() } else { self.encode_checked() }
+    }
+
+    fn encode_checked(&self) -> Bytes {
+        let mut bytes = encode_after(&[Self::CHECKED, 0, 0, 0, 0], self);
+        let checksum = crc32fast::hash(&bytes[5..]);
+        bytes[1..5].copy_from_slice(&checksum.to_be_bytes());
+        bytes.into()
     }
 
     pub fn record(&mut self, entry: Entry) {
@@ -145,6 +176,12 @@ impl Progress {
             self.history.remove(oldest);
         }
     }
+}
+
+/// The lane that an item was stored in. `None` if it is from format 1.
+pub(super) fn lane_in(head: &[u8]) -> Option<Lane> {
+    let (queue, target) = rmp_serde::from_slice::<Head<'_>>(head).ok()?.lane?;
+    Some(Lane { queue: queue.into(), target: Target(target.into()) })
 }
 
 /// An item's request and progress, out of their stored form.
@@ -183,7 +220,7 @@ impl Unpacked {
     }
 
     /// The request but for its body and credentials.
-    pub fn pack_head(&mut self) -> Bytes {
+    pub fn pack_head(&mut self, lane: &Lane) -> Bytes {
         self.note_credentials();
         let request = &self.request;
         encode(&Head {
@@ -203,6 +240,7 @@ impl Unpacked {
             facts: Cow::Borrowed(&self.facts),
             spelling: request.message.spelling.clone(),
             properties: request.message.properties.clone(),
+            lane: Some((&lane.queue, &lane.target.0)),
         })
     }
 }

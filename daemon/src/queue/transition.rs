@@ -33,7 +33,9 @@ pub fn after_attempt(
         Ending::Held { wait, whole_lane } => {
             state.attempts = state.attempts.saturating_sub(1);
             // If the whole lane waits, the item keeps its place at the front.
-            state.at = if whole_lane { state.at } else { at.now + millis(wait) };
+            if !whole_lane {
+                state.set_due(at.now, millis(wait));
+            }
             return state;
         }
         Ending::Success => (None, None),
@@ -55,7 +57,7 @@ pub fn after_attempt(
     });
     let sent = Sent { request: &progress.credentials, connectors: &credentials };
     progress.echoes = reply.as_mut().map(|reply| sent.echoes(reply)).unwrap_or_default();
-    progress.result = reply;
+    (progress.result, progress.crashes) = (reply, 0);
     state.cause = error.as_deref().map(cause_of);
     state.failed_at = error.is_some().then_some(at.now);
     state.error = error;
@@ -70,7 +72,7 @@ pub fn after_attempt(
     } else if state.reason.is_some() {
         end(&mut state, Phase::Broken, policy, at.now);
     } else {
-        state.at = at.now + millis(delay(policy.backoff, spent, after, at.jitter));
+        state.set_due(at.now, millis(delay(policy.backoff, spent, after, at.jitter)));
     }
     state
 }

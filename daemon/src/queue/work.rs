@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use http::Method;
-use raincheck_common::item::Reason;
 
 use super::document::{Audience, status_document};
 use super::transition::{Moment, after_attempt};
-use super::{CallerKey, Facts, Mask, Progress, Queue, Unpacked, cause_of};
+use super::{CallerKey, Facts, Mask, Progress, Queue, Unpacked, cause_of, crashes};
 use crate::config::{Config, OnUnknown, Plan, Processor};
 use crate::expr::Scope;
 use crate::model::{
@@ -23,6 +22,15 @@ const LINGER: Millis = 5000;
 pub struct Keys {
     pub order: Option<String>,
     pub dedupe: Option<Digest>,
+}
+
+/// Why nobody will end an attempt that the store has as running.
+#[derive(Clone, Debug)]
+pub enum Loss {
+    /// Its node has died, or lost its lease. The name may be unknown.
+    Crash { node: Option<String> },
+    /// This node ended it, and the store has forgotten that.
+    Failover,
 }
 
 /// An item in hand, whether or not it has been stored.
@@ -49,12 +57,12 @@ impl Work {
     }
 
     pub fn after(mut self, delay: Duration) -> Self {
-        self.state.at += millis(delay);
+        self.state.set_due(self.state.at, millis(delay));
         self
     }
 
     pub fn pack(&mut self) -> Item {
-        let head = self.content.pack_head();
+        let head = self.content.pack_head(&self.state.lane);
         let state = State { progress: self.content.progress.encode(), ..self.state.clone() };
         Item { header: self.header.clone(), state, head, body: self.content.request.message.body.clone() }
     }
@@ -72,21 +80,28 @@ impl Queue {
         self.ended(before, work, calls)
     }
 
-    /// As [`Self::settle`], for the attempt of a node that has died. The backend is not at fault, so there is no backoff.
-    pub fn settle_orphan(
-        &self,
-        config: &Config,
-        plan: Option<&Plan>,
-        work: &mut Work,
-        outcome: Outcome,
-        node: Option<&str>,
-    ) -> Write {
-        let before = work.state.clone();
-        let calls = self.advance(config, plan, work, outcome);
-        if work.state.phase == Phase::Waiting {
-            work.state.at = before.at;
+    /// As [`Self::settle`], for an attempt that nobody will end. The backend is not at fault, so there is no backoff.
+    pub fn settle_orphan(&self, config: &Config, work: &mut Work, loss: &Loss) -> Write {
+        let (before, progress) = (work.state.clone(), &work.content.progress);
+        if !work.may_have_begun() {
+            return Self::unclaimed(before);
         }
-        if let (Some(entry), Some(node)) = (work.content.progress.history.last_mut(), node) {
+        let crashes = progress.crashes + u32::from(matches!(loss, Loss::Crash { .. }));
+        let is_guilty = crashes >= crashes::TO_BREAK;
+        let error = match loss {
+            _ if is_guilty => "the daemon crashed or hung each time that this item ran",
+            Loss::Crash { .. } => "the node stopped during the attempt",
+            Loss::Failover => "the database lost the attempt's outcome",
+        };
+        let checkpoint = progress.checkpoint.clone().unwrap_or_default();
+        let outcome = Outcome::failed(Ending::Unknown { timed_out: false }, error, checkpoint);
+        work.content.facts.last_try = is_guilty;
+        let calls = self.advance(config, config.plans.get(&before.lane.target).map(|plan| &**plan), work, outcome);
+        work.content.progress.crashes = crashes;
+        if work.state.phase == Phase::Waiting {
+            (work.state.at, work.state.wait) = (before.at, Some(0));
+        }
+        if let (Some(entry), Loss::Crash { node: Some(node) }) = (work.content.progress.history.last_mut(), loss) {
             node.clone_into(&mut entry.node);
         }
         self.ended(before, work, calls)
@@ -117,6 +132,7 @@ impl Queue {
         let after = State {
             phase: Phase::Waiting,
             runner: None,
+            wait: Some(0),
             attempts: before.attempts.saturating_sub(1),
             ..before.clone()
         };
@@ -125,16 +141,7 @@ impl Queue {
 
     /// Breaks an item whose attempt cannot be ended in the usual way. All else about it is left as it was.
     pub fn broken(&self, before: State, error: &str) -> Write {
-        let after = State {
-            phase: Phase::Broken,
-            at: self.now(),
-            runner: None,
-            reason: Some(Reason::Unknown),
-            cause: Some(cause_of(error)),
-            error: Some(error.to_owned()),
-            failed_at: Some(self.now()),
-            ..before.clone()
-        };
+        let after = before.broken(self.now(), error, cause_of(error));
         Write { finish: Some(Finish { before, after: Some(after) }), ..Write::default() }
     }
 

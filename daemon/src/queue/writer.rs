@@ -8,10 +8,13 @@ use hashbrown::HashSet;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::contention::Contention;
 use super::dispatch::Dispatcher;
 use super::{Queue, Rules};
 use crate::model::{Lane, Millis, Name, duration};
-use crate::store::{Batch, Claim, Claimed, Committed, Effects, Error, Item, Phase, Placed, Result, State, Write};
+use crate::store::{
+    Batch, Claim, Claimed, Committed, Effects, Error, Item, Phase, Placed, Result, Running, State, Write,
+};
 
 /// Past these, one more item in a batch saves next to nothing and delays the rest.
 const MAX_WRITES: usize = 1024;
@@ -20,6 +23,8 @@ const MAX_BYTES: usize = 4 << 20;
 const MAX_STARTED_BYTES: usize = 64 << 10;
 /// How long the end of an attempt may wait to share a commit, if nothing is waiting for it.
 const OUTCOME_PATIENCE: Duration = Duration::from_millis(2);
+/// How long a lane is left alone after damage that cannot be put down to any item.
+const DAMAGE_PAUSE: Millis = 1000;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether a new item's first attempt begins in the commit that stores it.
@@ -64,11 +69,21 @@ impl Pending {
 
 pub enum Command {
     Write(Box<Pending>),
-    Finish { lane: Lane, rest: Option<Millis>, pending: Box<Pending> },
+    Finish {
+        lane: Lane,
+        rest: Option<Millis>,
+        pending: Box<Pending>,
+    },
     Rules(Rules, oneshot::Sender<()>),
-    Run { queues: Vec<Name>, max_items: Option<u64> },
+    Run {
+        queues: Vec<Name>,
+        max_items: Option<u64>,
+    },
     Changed(Effects),
     Look,
+    ClockStepped,
+    /// Asks which of these attempts this node knows nothing of.
+    FindStrays(Vec<Running>, oneshot::Sender<Vec<Running>>),
 }
 
 pub struct Writer {
@@ -83,8 +98,11 @@ pub struct Writer {
     /// Set while hunting for a write that fails: the most that the next batch may hold.
     halved: Option<usize>,
     must_look: bool,
-    /// A commit's outcome is unknown, so the store may have claims that this node has not heard of.
-    must_reconcile: bool,
+    /// The next claims have a commit to themselves, to learn whether they are what meets damage.
+    must_claim_alone: bool,
+    /// The times of commits whose outcome is unknown. The store may have attempts that began then, and never ran.
+    unconfirmed: Vec<Millis>,
+    contention: Contention<Box<Pending>>,
     failing: bool,
 }
 
@@ -100,7 +118,9 @@ impl Writer {
             write_by: None,
             halved: None,
             must_look: true,
-            must_reconcile: false,
+            must_claim_alone: false,
+            unconfirmed: Vec::new(),
+            contention: Contention::new(),
             failing: false,
         }
     }
@@ -115,7 +135,8 @@ impl Writer {
                 Ok(true) => {}
                 Ok(false) => {
                     let to_start = self.dispatcher.next_wake(now).map_or(Duration::MAX, |at| duration(at - now));
-                    let wait = self.write_by.map_or(to_start, |at| to_start.min(at - Instant::now()));
+                    let deadlines = self.write_by.into_iter().chain(self.contention.retry_at);
+                    let wait = deadlines.map(|at| at - Instant::now()).fold(to_start, Duration::min);
                     match tokio::time::timeout(wait, inbox.recv()).await {
                         Ok(Some(command)) => self.obey(command),
                         Ok(None) => return,
@@ -153,6 +174,17 @@ impl Writer {
             Command::Run { queues, max_items } => self.dispatcher.open_run(queues, max_items),
             Command::Changed(effects) => self.take_note(&effects),
             Command::Look => self.must_look = true,
+            Command::ClockStepped => {
+                self.dispatcher.forget_times();
+                self.must_look = true;
+            }
+            Command::FindStrays(mut running, reply) => {
+                let is_known = |it: &Running| {
+                    self.in_hand.contains(&(it.seq, it.fence)) || self.unconfirmed.contains(&it.started_at)
+                };
+                running.retain(|attempt| !is_known(attempt));
+                drop(reply.send(running));
+            }
         }
     }
 
@@ -169,6 +201,10 @@ impl Writer {
     /// Gives whether there was anything to do.
     async fn turn(&mut self, now: Millis) -> Result<bool> {
         self.catch_up().await?;
+        if self.contention.retry_at.is_some_and(|at| Instant::now() >= at) {
+            self.contention.rejoin(&mut self.pending);
+            self.write_by = None;
+        }
         // The end of an attempt may make the next of its key due, which belongs to the same run.
         if self.pending.iter().all(|pending| pending.write.finish.is_none()) {
             self.dispatcher.end_runs(now);
@@ -179,7 +215,8 @@ impl Writer {
             return Ok(false);
         }
         self.write_by = None;
-        let batch = self.gather(now, may_start);
+        let is_claiming_alone = !claims.is_empty() && std::mem::take(&mut self.must_claim_alone);
+        let batch = if is_claiming_alone { Vec::new() } else { self.gather(now, may_start) };
         if batch.is_empty() && claims.is_empty() {
             if self.failing {
                 self.queue.store.probe().await?;
@@ -190,7 +227,7 @@ impl Writer {
         let writes: Vec<_> = batch.iter().map(|pending| &pending.write).collect();
         match self.queue.store.commit(Batch { writes: &writes, claims: &claims, now }).await {
             Ok(committed) => self.committed(batch, &claims, committed),
-            Err(error) => self.not_committed(batch, &claims, error)?,
+            Err(error) => self.not_committed(batch, &claims, now, error).await?,
         }
         self.queue.in_hand.send_replace(self.in_hand.len());
         Ok(true)
@@ -198,16 +235,17 @@ impl Writer {
 
     async fn catch_up(&mut self) -> Result<()> {
         let store = &self.queue.store;
-        if self.must_reconcile {
-            for (seq, fence) in store.running_here().await? {
-                if !self.in_hand.contains(&(seq, fence))
+        if !self.unconfirmed.is_empty() {
+            for Running { seq, fence, started_at } in store.running_here().await? {
+                if self.unconfirmed.contains(&started_at)
+                    && !self.in_hand.contains(&(seq, fence))
                     && let Some(stray) = store.peek(seq).await?.filter(|stray| stray.item.state.fence == fence)
                 {
                     self.in_hand.insert((seq, fence));
                     self.pending.push_back(Pending::unawaited(Queue::unclaimed(stray.item.state)));
                 }
             }
-            self.must_reconcile = false;
+            self.unconfirmed.clear();
         }
         if self.must_look {
             self.dispatcher.reset(&store.counts().await?);
@@ -221,6 +259,10 @@ impl Writer {
         let (mut batch, mut bytes) = (Vec::with_capacity(self.pending.len().min(MAX_WRITES)), 0);
         while batch.len() < self.halved.unwrap_or(MAX_WRITES) && bytes < MAX_BYTES {
             let Some(mut pending) = self.pending.pop_front() else { break };
+            if self.contention.retry_at.is_some() && pending.write.needs_locks() {
+                self.contention.stand_aside(pending);
+                continue;
+            }
             let Pending { write, start, .. } = &mut *pending;
             bytes += write.size();
             if let Some(item @ Item { state, .. }) = &write.item {
@@ -245,6 +287,7 @@ impl Writer {
     fn committed(&mut self, batch: Gathered, claims: &[Claim], committed: Committed) {
         self.recovered();
         self.halved = None;
+        self.contention.note_commit();
         self.queue.watchers.tell(batch.iter().filter_map(|pending| pending.write.finish.as_ref()?.after.as_ref()));
         self.take_note(&committed.effects);
         for (claim, (claimed, next_due)) in claims.iter().zip(committed.claimed) {
@@ -261,31 +304,77 @@ impl Writer {
             if let (Some(lane), None) = (pending.slot(), &started) {
                 self.dispatcher.give_back(lane, 1);
             }
-            let heard = pending.answer(Ok(placed));
+            let is_new_work = placed == Placed::Nothing && pending.write.finish.is_none();
+            let heard = pending.answer(committed.refusal.clone().filter(|_| is_new_work).map_or(Ok(placed), Err));
             match (started, pending.write.item) {
                 (Some(state), Some(item)) if pending.start == Start::IfFree => {
-                    self.hand_out(Claimed { item: Item { state, ..item }, left_behind: None });
+                    self.hand_out(Claimed { item: Item { state, ..item }, left_behind: None, is_altered: false });
                 }
-                (Some(_), _) if !heard => self.must_reconcile = true,
-                (Some(state), _) => drop(self.in_hand.insert((state.seq, state.fence))),
+                (Some(state), _) => {
+                    self.in_hand.insert((state.seq, state.fence));
+                    self.pending.extend((!heard).then(|| Pending::unawaited(Queue::unclaimed(state))));
+                }
                 (None, _) => {}
             }
         }
     }
 
-    fn not_committed(&mut self, mut batch: Gathered, claims: &[Claim], error: Error) -> Result<()> {
+    /// Fails if the whole store is at fault, and not one write, item or lock.
+    async fn not_committed(&mut self, mut batch: Gathered, claims: &[Claim], now: Millis, error: Error) -> Result<()> {
         claims.iter().for_each(|claim| self.dispatcher.give_back(&claim.lane, claim.count));
         batch.iter().filter_map(|pending| pending.slot()).for_each(|lane| self.dispatcher.give_back(lane, 1));
-        let one_is_bad = matches!(error, Error::Refused(_) | Error::Fenced) && !batch.is_empty();
-        if one_is_bad && batch.len() == 1 && claims.is_empty() {
+        let (one_is_bad, writes) = (error.is_about_one_row(), batch.len());
+        if one_is_bad && writes == 1 && claims.is_empty() {
             self.halved = None;
             batch = batch.pop().and_then(|culprit| self.refused(culprit, &error)).into_iter().collect();
-        } else if one_is_bad {
-            self.halved = Some(batch.len().div_ceil(2));
+        } else if one_is_bad && writes > 0 {
+            self.halved = Some(writes.div_ceil(2));
         }
         batch.into_iter().rev().for_each(|pending| self.pending.push_front(pending));
-        self.must_reconcile |= matches!(error, Error::Unconfirmed(_));
-        if one_is_bad { Ok(()) } else { Err(error) }
+        match error {
+            Error::Contended if !self.contention.has_lasted_too_long() => {
+                self.contention.note_failure();
+                Ok(())
+            }
+            Error::Damaged(_) => {
+                // With writes in the commit too, it is not yet known that the claims are at fault.
+                self.must_claim_alone = writes > 0 && !claims.is_empty();
+                self.get_past_damage(if writes == 0 { claims } else { &[] }, now).await
+            }
+            _ if one_is_bad && writes > 0 => Ok(()),
+            Error::Unconfirmed(_) | Error::Unsynced => {
+                self.unconfirmed.push(now);
+                Err(error)
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// For claims that have failed on a damaged store.
+    async fn get_past_damage(&mut self, claims: &[Claim], now: Millis) -> Result<()> {
+        let store = self.queue.store.clone();
+        let (mut due, mut has_found_cause) = (Vec::new(), false);
+        for claim in claims {
+            match store.next_due(claim, now).await {
+                Ok(seqs) => due.extend(seqs),
+                Err(_) => {
+                    self.dispatcher.rest(&claim.lane, now + DAMAGE_PAUSE);
+                    has_found_cause = true;
+                }
+            }
+        }
+        for seq in &due {
+            if let Some(effects) = store.set_aside_if_unreadable(*seq).await? {
+                self.take_note(&effects);
+                has_found_cause = true;
+            }
+        }
+        if !has_found_cause {
+            // A row that can be read cannot always be written: to make room, SQLite moves rows to the pages beside it.
+            store.pass_over(&due).await?;
+            claims.iter().for_each(|claim| self.dispatcher.rest(&claim.lane, now + DAMAGE_PAUSE));
+        }
+        Ok(())
     }
 
     /// An attempt whose end the store will not take would stay running for ever. Gives a plainer end to write instead.
@@ -308,6 +397,7 @@ impl Writer {
         }
         *self.queue.trouble.lock() = Some(error.to_string());
         self.must_look = true;
+        self.contention.rejoin(&mut self.pending);
         self.pending.retain_mut(|pending| {
             pending.answer(Err(error.clone()));
             pending.write.finish.is_some()

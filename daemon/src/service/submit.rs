@@ -263,7 +263,12 @@ impl Call<'_> {
         let deadline = Instant::now() + wait;
         let heard = if id == self.work.header.id { timeout_at(deadline, watcher.ending()).await.ok() } else { None };
         let stored = match heard.flatten() {
-            Some(state) => Stored { item: Item { state, ..self.work.pack() }, blocked_by: None, abridged: false },
+            Some(state) => Stored {
+                item: Item { state, ..self.work.pack() },
+                blocked_by: None,
+                abridged: false,
+                is_altered: false,
+            },
             None => self.engine.queue.wait(id.seq, deadline).await.ok()??,
         };
         let mut found = Found::new(stored).ok().filter(|found| found.stored.item.state.phase == Phase::Succeeded)?;

@@ -22,7 +22,7 @@ use crate::expr::Scope;
 use crate::model::{Digest, Ending, ItemId, Outcome, Request, digest, header};
 use crate::package::Requestor;
 use crate::queue::{CallerKey, Facts, Keys, Start, Work};
-use crate::store::{self, Phase, Placed, Write};
+use crate::store::{self, Header, Phase, Placed, State, Write};
 
 /// A message whose work is done or stored.
 pub struct Taken {
@@ -74,29 +74,50 @@ pub async fn queue_call(engine: &Engine, plan: &Plan, line: &Line, request: Requ
 }
 
 /// Waits for the store to be there, and for the queue to have room.
-async fn keep(engine: &Engine, line: &Line, write: Write) -> Result<Placed, Untaken> {
+async fn keep(engine: &Engine, line: &Line, mut write: Write) -> Result<Placed, Untaken> {
     loop {
-        if let Some(placed) = offer(engine, write.clone(), Start::Never).await? {
-            return Ok(placed);
+        match offer(engine, write.clone(), Start::Never).await? {
+            Offer::Placed(placed) => return Ok(placed),
+            Offer::Later => line.pause().await?,
+            Offer::NumberIsTaken => {
+                let items = write.item.iter_mut().chain(&mut write.calls);
+                items.for_each(|item| renumber(engine, &mut item.header, &mut item.state));
+            }
         }
-        line.pause().await?;
     }
 }
 
-/// `None` if it is worth offering again later.
-async fn offer(engine: &Engine, write: Write, start: Start) -> Result<Option<Placed>, Untaken> {
-    let Some(seq) = write.item.iter().chain(&write.calls).map(|item| item.state.seq).next() else {
-        return Ok(Some(Placed::Nothing));
+enum Offer {
+    Placed(Placed),
+    /// It is worth offering again later.
+    Later,
+    /// Another node has made an item with the same number, which happens only while two have one slot.
+    NumberIsTaken,
+}
+
+fn renumber(engine: &Engine, header: &mut Header, state: &mut State) {
+    state.seq = engine.queue.store.mint().seq;
+    header.id.seq = state.seq;
+}
+
+async fn offer(engine: &Engine, write: Write, start: Start) -> Result<Offer, Untaken> {
+    let first = write.item.iter().chain(&write.calls).next();
+    let Some((id, lane)) = first.map(|item| (item.header.id, item.state.lane.clone())) else {
+        return Ok(Offer::Placed(Placed::Nothing));
     };
+    let store = &engine.queue.store;
     match engine.queue.write(write, start).await {
         // An earlier offer may have been committed with no word of it, and then this one clashes with that.
-        Err(store::Error::Refused(cause)) => match Box::pin(engine.queue.store.peek(seq)).await {
-            Ok(Some(_)) => Ok(Some(Placed::Duplicate(seq))),
-            Ok(None) => Err(Untaken::Unstorable(cause)),
-            Err(_) => Ok(None),
-        },
-        Ok(Placed::Full) | Err(_) => Ok(None),
-        Ok(placed) => Ok(Some(placed)),
+        Err(store::Error::Duplicate) => Ok(match Box::pin(store.peek(id.seq)).await {
+            Ok(Some(stored)) if stored.item.header.id == id => {
+                Box::pin(store.confirm(&lane)).await.map_or(Offer::Later, |()| Offer::Placed(Placed::Duplicate(id.seq)))
+            }
+            Ok(_) => Offer::NumberIsTaken,
+            Err(_) => Offer::Later,
+        }),
+        Err(store::Error::Refused(cause)) => Err(Untaken::Unstorable(cause)),
+        Ok(Placed::Full) | Err(_) => Ok(Offer::Later),
+        Ok(placed) => Ok(Offer::Placed(placed)),
     }
 }
 
@@ -124,19 +145,23 @@ impl<'a> Unattended<'a> {
                 None => Start::IfFree,
             };
             match offer(engine, Write { item: Some(self.call.work.pack()), ..Write::default() }, start).await? {
-                Some(Placed::Stored(state)) if start == Start::Here && state.phase == Phase::Running => {
+                Offer::Placed(Placed::Stored(state)) if start == Start::Here && state.phase == Phase::Running => {
                     drop(turn);
                     self.call.work.state = *state;
                     return Ok(Box::pin(self.try_stored(requestor)).await);
                 }
-                Some(Placed::Duplicate(seq)) => {
+                Offer::Placed(Placed::Duplicate(seq)) => {
                     drop(requestor);
                     if let Some(taken) = Box::pin(self.repeat_of(seq)).await? {
                         return Ok(taken);
                     }
                 }
-                Some(_) => return Ok(self.taken(self.call.receipt(), true)),
-                None => drop(requestor),
+                Offer::Placed(_) => return Ok(self.taken(self.call.receipt(), true)),
+                Offer::Later => drop(requestor),
+                Offer::NumberIsTaken => {
+                    drop(requestor);
+                    renumber(engine, &mut self.call.work.header, &mut self.call.work.state);
+                }
             }
             self.line.pause().await?;
         }
@@ -169,7 +194,9 @@ impl<'a> Unattended<'a> {
         work.content.facts.last_try = !self.call.mode.queues(outcome.ending);
         let write = engine.queue.store_tried(config, plan, work, work.header.created_at, outcome.clone());
         let is_kept = write.item.is_some();
-        keep(engine, self.line, write).await?;
+        if let Placed::Stored(state) = keep(engine, self.line, write).await? {
+            self.call.work.header.id.seq = state.seq;
+        }
         Ok(self.after(outcome, !self.call.work.state.phase.is_pending(), is_kept))
     }
 
@@ -211,7 +238,7 @@ impl<'a> Unattended<'a> {
         let outcome = Outcome::failed(Ending::Rejected, &problem.text, Default::default());
         let write = engine.queue.store_tried(&runtime.config, plan, work, work.header.created_at, outcome);
         let item = match keep(engine, self.line, write).await? {
-            Placed::Stored(_) => Some(work.header.id),
+            Placed::Stored(state) => Some(ItemId { seq: state.seq, ..work.header.id }),
             Placed::Duplicate(seq) => {
                 engine.queue.store.peek(seq).await.ok().flatten().map(|first| first.item.header.id)
             }

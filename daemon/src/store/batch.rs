@@ -6,8 +6,8 @@ use super::chains::{self, Tails};
 use super::claim::{Claim, Taken, claim};
 use super::connection::Change;
 use super::transaction::Transaction;
-use super::{Effects, Item, Phase, Result, State, Store};
-use crate::model::{Digest, Millis};
+use super::{Effects, Error, Item, Phase, Result, State, Store};
+use crate::model::{Digest, Lane, Millis};
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,17 @@ impl Write {
     pub fn size(&self) -> usize {
         let finish = self.finish.iter().flat_map(|finish| &finish.after).map(|state| state.progress.len());
         self.items().map(Item::size).chain(finish).sum()
+    }
+
+    /// Whether it has an ordering or an idempotency key, whose lock another node may be holding.
+    pub fn needs_locks(&self) -> bool {
+        self.locks().next().is_some()
+    }
+
+    fn locks(&self) -> impl Iterator<Item = i64> {
+        let states = self.items().map(|item| &item.state).chain(self.finish.iter().map(|finish| &finish.before));
+        let keys = self.items().filter_map(|item| item.header.dedupe).map(|digest| u128::from_be_bytes(digest) as i64);
+        states.filter_map(|state| Some(state.order?.chain)).chain(keys)
     }
 
     fn items(&self) -> impl Iterator<Item = &Item> {
@@ -52,7 +63,7 @@ impl Finish {
 
 #[derive(Debug, PartialEq)]
 pub enum Placed {
-    /// The write had no item.
+    /// The write had no item, or was refused.
     Nothing,
     Stored(Box<State>),
     /// This item already has its idempotency key.
@@ -70,23 +81,24 @@ pub struct Batch<'a> {
 pub struct Committed {
     /// One for each write.
     pub placed: Vec<Placed>,
+    /// Why the store took no new work, if it took none. Each write that ends no attempt and is no duplicate was refused.
+    pub refusal: Option<Error>,
     /// One for each claim.
     pub claimed: Vec<Taken>,
     pub effects: Effects,
 }
 
 impl Store {
-    /// One bad write fails the whole batch with `Refused` or `Fenced`; the caller finds which.
+    /// One bad write fails the whole batch, with an error that [is about one row](Error::is_about_one_row). The caller
+    /// finds which.
     pub async fn commit(&self, batch: Batch<'_>) -> Result<Committed> {
-        self.require_room(batch.writes).await?;
+        let refusal = self.check_room(batch.writes).await?;
         self.turns.note_live();
         let work = async |tx: &mut Transaction| {
             let finishes: Vec<_> = batch.writes.iter().filter_map(|write| write.finish.as_ref()).collect();
             let items = || batch.writes.iter().flat_map(|write| write.items());
-            let states = items().map(|item| &item.state).chain(finishes.iter().map(|finish| &finish.before));
-            let keys = items().filter_map(|item| item.header.dedupe).map(|digest| u128::from_be_bytes(digest) as i64);
-            let locks: Vec<_> = states.filter_map(|state| Some(state.order?.chain)).chain(keys).collect();
-            tx.db.lock(locks.into_iter()).await?;
+            let locks: Vec<_> = batch.writes.iter().flat_map(|write| write.locks()).collect();
+            tx.db.lock_soon(locks.into_iter()).await?;
 
             // What can be is read before anything is written, so that all the writes make one trip.
             let taken = find_keys(tx, items().filter_map(|item| item.header.dedupe.as_ref()).collect()).await?;
@@ -96,13 +108,22 @@ impl Store {
             let (overtaking, followed) = (tails.overtaking(&leaving), tails.followed(&leaving));
 
             finish(tx, &finishes).await?;
-            let placed = place(tx, &batch, taken, tails, self.run).await?;
+            let placed = place(tx, &batch, taken, tails, self.run, refusal.as_ref()).await?;
             chains::overtake(tx, &overtaking).await?;
             chains::promote(tx, followed).await?;
             Ok((placed, claim(tx, batch.claims, self.run, batch.now).await?))
         };
         let ((placed, claimed), effects) = self.transact(work).await?;
-        Ok(Committed { placed, claimed, effects })
+        Ok(Committed { placed, refusal, claimed, effects })
+    }
+
+    /// Returns once all that has been committed is as safe as a commit can make it.
+    pub async fn confirm(&self, lane: &Lane) -> Result<()> {
+        let work = async |tx: &mut Transaction| {
+            tx.confirm(lane);
+            Ok(())
+        };
+        self.transact(work).await.map(drop)
     }
 }
 
@@ -129,13 +150,18 @@ async fn place(
     mut taken: HashMap<Digest, i64>,
     mut tails: Tails,
     run: i64,
+    refusal: Option<&Error>,
 ) -> Result<Vec<Placed>> {
     let (mut placed, mut items, mut call_states) = (Vec::with_capacity(batch.writes.len()), Vec::new(), Vec::new());
     for write in batch.writes {
         let repeated = write.item.as_ref().and_then(|item| taken.get(&item.header.dedupe?));
         placed.push(match (&write.item, repeated) {
             (None, _) => Placed::Nothing,
-            (Some(_), Some(first)) => Placed::Duplicate(*first),
+            (Some(item), Some(first)) => {
+                tx.confirm(&item.state.lane);
+                Placed::Duplicate(*first)
+            }
+            (Some(_), None) if refusal.is_some() => Placed::Nothing,
             (Some(_), None) if write.full => Placed::Full,
             (Some(item), None) => {
                 taken.extend(item.header.dedupe.map(|key| (key, item.state.seq)));
@@ -148,8 +174,9 @@ async fn place(
                 Placed::Stored(state)
             }
         });
-        // They tell of, or follow from, an item that was not stored.
-        if matches!(placed.last(), Some(Placed::Duplicate(_) | Placed::Full)) {
+        // A write's calls are stored only if the rest of it is.
+        let is_refused = refusal.is_some() && write.finish.is_none();
+        if is_refused || matches!(placed.last(), Some(Placed::Duplicate(_) | Placed::Full)) {
             continue;
         }
         for call in &write.calls {

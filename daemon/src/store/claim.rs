@@ -26,6 +26,8 @@ pub struct Claimed {
     pub item: Item,
     /// If set, the body and progress were left behind, and come to this many bytes.
     pub left_behind: Option<usize>,
+    /// It has its body, and fails its checksum.
+    pub is_altered: bool,
 }
 
 /// What a claim took, and a time before which nothing more in its lane is due.
@@ -74,20 +76,26 @@ pub(super) async fn claim(tx: &mut Transaction, claims: &[Claim], run: i64, now:
 /// Where more will fall due later, a row with no item in it says when.
 static DUE: LazyLock<[String; 2]> = LazyLock::new(|| {
     let in_lane = "FROM unfinished WHERE phase = 0 AND queue = column2 AND target = column3";
-    let due = format!("{in_lane} AND at BETWEEN column4 AND column5 ORDER BY at, seq");
+    let due = format!("{in_lane} AND at BETWEEN column4 AND column5");
     let next = format!("(SELECT at {in_lane} AND at > column5 ORDER BY at LIMIT 1)");
     let size = "length(i.body) + coalesce(length(s.progress), 0)";
     let inline = |column| format!("CASE WHEN {size} <= {INLINE_BYTES} THEN {column} END");
     let state = ["s.attempts", "s.fence", "s.chain", "s.place", "s.cause", "s.error", "s.failed_at", size, "i.head"];
     let (body, progress) = (inline("i.body"), inline("s.progress"));
-    let rest: Vec<_> = state.into_iter().chain([&*body, &*progress]).chain(Header::COLUMNS.split(", ")).collect();
+    let rest: Vec<_> = state
+        .into_iter()
+        .chain([&*body, &*progress])
+        .chain(Header::COLUMNS.split(", "))
+        .chain(["i.checksum"])
+        .collect();
     let (nulls, rest) = (vec!["NULL"; rest.len()].join(", "), rest.join(", "));
     let sqlite = format!(
         "unfinished s CROSS JOIN items i
-         WHERE s.seq IN (SELECT seq {due} LIMIT (SELECT max(column6) FROM wanted)) AND i.seq == s.seq"
+         WHERE s.seq IN (SELECT seq {due} AND +seq NOT IN unreadable ORDER BY at, seq LIMIT (SELECT max(column6) FROM wanted))
+           AND i.seq == s.seq"
     );
     let postgres = format!(
-        "LATERAL (SELECT * {due} LIMIT column6 FOR UPDATE SKIP LOCKED) s CROSS JOIN items i WHERE i.seq == s.seq"
+        "LATERAL (SELECT * {due} ORDER BY at, seq LIMIT column6 FOR UPDATE SKIP LOCKED) s CROSS JOIN items i WHERE i.seq == s.seq"
     );
     [sqlite, postgres].map(|items| {
         format!(
@@ -112,5 +120,6 @@ fn read(row: &Row, seq: i64, lane: &Lane) -> Result<Claimed> {
     };
     let item =
         Item { header: Header::read(seq, row, 14)?, state, head: read_bytes(row, 11)?, body: read_bytes(row, 12)? };
-    Ok(Claimed { item, left_behind: usize::try_from(row.get::<i64>(10)?).ok().filter(|size| *size > INLINE_BYTES) })
+    let left_behind = usize::try_from(row.get::<i64>(10)?).ok().filter(|size| *size > INLINE_BYTES);
+    Ok(Claimed { is_altered: left_behind.is_none() && !item.matches(row.get(18)?), item, left_behind })
 }

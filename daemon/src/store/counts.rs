@@ -51,7 +51,8 @@ pub(super) async fn add(tx: &mut Transaction, slot: i64) -> Result<()> {
     for (lane, effects) in tx.effects.lanes.iter().collect::<BTreeMap<_, _>>() {
         let phases = (effects.counts.iter())
             .map(|((phase, cause), change)| (*phase as i64, cause.as_deref().unwrap_or_default(), *change));
-        for (phase, cause, change) in phases.chain([(ARRIVED, "", effects.arrivals)]).filter(|(.., n)| *n != 0) {
+        let arrivals = (effects.arrivals != 0 || effects.must_be_written).then_some((ARRIVED, "", effects.arrivals));
+        for (phase, cause, change) in phases.filter(|(.., n)| *n != 0).chain(arrivals) {
             let (queue, target) = ((&lane.queue).into(), (&lane.target.0).into());
             rows.push([slot.into(), queue, target, phase.into(), cause.into(), change.into()]);
         }
@@ -79,6 +80,7 @@ impl Store {
                 lane.earliest_due = lane.earliest_due.or(row.get(4)?);
             }
         }
+        self.backlog.set(counts.values().map(LaneCount::depth).sum());
         Ok(counts)
     }
 
@@ -129,7 +131,7 @@ impl Store {
                  RETURNING queue, target, phase, cause, n",
                 tx.db.either("", "FOR UPDATE SKIP LOCKED")
             );
-            for row in tx.db.fetch(&sql, &[self.slot.into()]).await? {
+            for row in tx.db.fetch(&sql, &[self.minter.slot().into()]).await? {
                 let cause = Name::from(row.get::<&str>(3)?);
                 tx.effects.of(&read_lane(&row, 0)?).count(read_phase(&row, 2)?, Some(&cause), row.get(4)?);
             }

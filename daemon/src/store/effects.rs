@@ -20,6 +20,8 @@ pub struct LaneEffects {
     pub(super) counts: BTreeMap<(Phase, Option<Name>), i64>,
     /// Items that were not scheduled and now are.
     pub(super) arrivals: i64,
+    /// Its count of arrivals is written even if that has not changed.
+    pub(super) must_be_written: bool,
     /// The earliest due time among its new waiting items.
     pub due: Option<Millis>,
 }

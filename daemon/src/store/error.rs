@@ -14,6 +14,18 @@ pub enum Error {
     /// Nothing was changed, because an attempt in this call is no longer its item's latest.
     #[error("another node has taken over the attempt")]
     Fenced,
+    /// Nothing was changed, because a row in this call has the key of one that is already stored.
+    #[error("the store already has an item with that number")]
+    Duplicate,
+    /// Nothing was changed, because someone else has held a lock that this call needs for too long.
+    #[error("another session holds a lock that is needed")]
+    Contended,
+    /// Nothing was changed, because something that this call reads is not as it was written.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// The disk has reported that it lost a write. As with `Unconfirmed`, a commit may or may not have happened.
+    #[error("its disk failed to sync a write")]
+    Unsynced,
 }
 
 impl Error {
@@ -23,27 +35,57 @@ impl Error {
             other => other,
         }
     }
+
+    /// Whether the same call may work without one of the rows that it writes.
+    pub fn is_about_one_row(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Fenced | Self::Duplicate | Self::Damaged(_))
+    }
+
+    /// By SQLite's extended result code, whose low byte is the primary one.
+    fn of_sqlite(code: u32, message: String) -> Self {
+        const CORRUPT: u32 = 11;
+        const TOOBIG: u32 = 18;
+        const MISMATCH: u32 = 20;
+        const NOTADB: u32 = 26;
+        const IOERR_READ: u32 = 266;
+        const IOERR_FSYNC: u32 = 1034;
+        const IOERR_CORRUPTFS: u32 = 8458;
+        match (code, code & 0xff) {
+            (IOERR_FSYNC, _) => Self::Unsynced,
+            (IOERR_READ | IOERR_CORRUPTFS, _) | (_, CORRUPT | NOTADB) => Self::Damaged(message),
+            (_, TOOBIG..=MISMATCH) => Self::Refused(message),
+            _ => Self::Unavailable(message),
+        }
+    }
+
+    fn of_postgres(state: &str, message: String) -> Self {
+        match state {
+            "55P03" => Self::Contended,
+            "XX001" | "XX002" => Self::Damaged(message),
+            "25006" => Self::Unavailable(READ_ONLY.into()),
+            // Data exception, integrity violation, and program limit exceeded.
+            _ if ["22", "23", "54"].iter().any(|class| state.starts_with(class)) => Self::Refused(message),
+            _ => Self::Unavailable(message),
+        }
+    }
 }
+
+pub(super) const READ_ONLY: &str = "the database is read-only; its address may lead to a standby";
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match &error {
-            // The schema has one check, on the table `fenced`.
+            // The one check that this program can fail is on the table `fenced`.
             sqlx::Error::Database(cause) if cause.is_check_violation() => Self::Fenced,
+            sqlx::Error::Database(cause) if cause.is_unique_violation() => Self::Duplicate,
             sqlx::Error::Database(cause) => {
-                let code = cause.code().unwrap_or_default();
-                let about_the_data = match cause.try_downcast_ref::<sqlx::sqlite::SqliteError>() {
-                    // SQLITE_TOOBIG, SQLITE_CONSTRAINT and SQLITE_MISMATCH, in the low byte of the extended code.
-                    Some(_) => code.parse().is_ok_and(|code: u32| matches!(code & 0xff, 18..=20)),
-                    // Data exception, integrity violation, and program limit exceeded.
-                    None => ["22", "23", "54"].iter().any(|class| code.starts_with(class)),
-                };
-                if about_the_data {
-                    Self::Refused(cause.message().into())
-                } else {
-                    Self::Unavailable(cause.message().into())
+                let (code, message) = (cause.code().unwrap_or_default(), cause.message().to_owned());
+                match cause.try_downcast_ref::<sqlx::sqlite::SqliteError>() {
+                    Some(_) => Self::of_sqlite(code.parse().unwrap_or(0), message),
+                    None => Self::of_postgres(&code, message),
                 }
             }
+            sqlx::Error::ColumnDecode { .. } => Self::Damaged(error.to_string()),
             sqlx::Error::PoolTimedOut => Self::Unavailable("no connection to the database".into()),
             _ => Self::Unavailable(error.to_string()),
         }

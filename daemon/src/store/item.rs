@@ -57,7 +57,7 @@ pub(super) fn reason_number(reason: Reason) -> Option<i64> {
 
 fn nth<T: Copy>(known: &[T], number: i64) -> Result<T> {
     let found = usize::try_from(number).ok().and_then(|at| known.get(at));
-    found.copied().ok_or_else(|| Error::Refused(format!("a row has the unknown code {number}")))
+    found.copied().ok_or_else(|| Error::Damaged(format!("a row has the unknown code {number}")))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +75,8 @@ pub struct State {
     pub phase: Phase,
     /// When it is due, or when it ended.
     pub at: Millis,
+    /// How far ahead `at` was when it was set. `None` if that is not known.
+    pub wait: Option<Millis>,
     pub attempts: u32,
     pub fence: i64,
     /// While it is running: whose attempt it is, and when that began.
@@ -91,7 +93,9 @@ pub struct State {
 
 impl State {
     pub(super) const COLUMNS: &str = "s.seq, s.queue, s.target, s.phase, s.at, s.attempts, s.fence, s.runner, \
-        s.started_at, s.chain, s.place, s.cause, s.reason, s.error, s.failed_at, s.expires_at";
+        s.started_at, s.chain, s.place, s.cause, s.reason, s.error, s.failed_at, s.expires_at, s.wait";
+    /// Of [`Self::COLUMNS`] and `progress`.
+    pub(super) const WIDTH: usize = 18;
 
     pub fn waiting(seq: i64, lane: Lane, at: Millis) -> Self {
         Self {
@@ -99,6 +103,7 @@ impl State {
             lane,
             phase: Phase::Waiting,
             at,
+            wait: Some(0),
             attempts: 0,
             fence: 0,
             runner: None,
@@ -109,6 +114,24 @@ impl State {
             failed_at: None,
             expires_at: None,
             progress: Bytes::new(),
+        }
+    }
+
+    pub fn set_due(&mut self, now: Millis, wait: Millis) {
+        (self.at, self.wait) = (now + wait, Some(wait));
+    }
+
+    /// Broken by something other than an attempt's outcome. All else about it is left as it was.
+    pub fn broken(&self, now: Millis, error: &str, cause: Name) -> Self {
+        Self {
+            phase: Phase::Broken,
+            at: now,
+            runner: None,
+            reason: Some(Reason::Unknown),
+            cause: Some(cause),
+            error: Some(error.to_owned()),
+            failed_at: Some(now),
+            ..self.clone()
         }
     }
 
@@ -130,7 +153,7 @@ impl State {
     }
 
     /// In the order of the tables' columns.
-    pub(super) fn args(&self) -> [Arg<'_>; 17] {
+    pub(super) fn args(&self) -> [Arg<'_>; Self::WIDTH] {
         [
             self.seq.into(),
             (&self.lane.queue).into(),
@@ -149,6 +172,7 @@ impl State {
             self.failed_at.into(),
             self.expires_at.into(),
             Some(&self.progress[..]).filter(|bytes| !bytes.is_empty()).into(),
+            self.wait.filter(|_| self.phase.is_pending()).into(),
         ]
     }
 
@@ -169,7 +193,8 @@ impl State {
             error: read_text(row, 13)?,
             failed_at: row.get(14)?,
             expires_at: row.get(15)?,
-            progress: read_bytes(row, 16)?,
+            wait: row.get(16)?,
+            progress: read_bytes(row, 17)?,
         })
     }
 }
@@ -215,7 +240,7 @@ impl Header {
 
 pub(super) fn read_id(seq: i64, secret: &[u8]) -> Result<ItemId> {
     let secret =
-        secret.try_into().map_err(|_| Error::Refused(format!("item {} has a damaged ID", ItemId::handle(seq))))?;
+        secret.try_into().map_err(|_| Error::Damaged(format!("item {} has a damaged ID", ItemId::handle(seq))))?;
     Ok(ItemId { seq, secret })
 }
 
@@ -234,14 +259,29 @@ impl Item {
         self.head.len() + self.body.len() + self.state.progress.len()
     }
 
+    /// Its halves are apart, so that an edit of the body does not vouch for the rest.
+    pub(super) fn checksum(&self) -> i64 {
+        let mut head = crc32fast::Hasher::new();
+        [&self.header.id.secret[..], &self.head].into_iter().for_each(|part| head.update(part));
+        (i64::from(head.finalize()) << 32) | i64::from(crc32fast::hash(&self.body))
+    }
+
+    /// An item from format 1 has no checksum, and has only its body's after an edit.
+    pub(super) fn matches(&self, stored: Option<i64>) -> bool {
+        stored.is_none_or(|stored| {
+            let own = self.checksum();
+            stored == own || stored == own & i64::from(u32::MAX)
+        })
+    }
+
     /// From the state's columns, the header's, `head` and `body`.
     pub(super) fn read(row: &Row) -> Result<Self> {
         let state = State::read(row)?;
         Ok(Self {
-            header: Header::read(state.seq, row, 17)?,
+            header: Header::read(state.seq, row, State::WIDTH)?,
             state,
-            head: read_bytes(row, 21)?,
-            body: read_bytes(row, 22)?,
+            head: read_bytes(row, State::WIDTH + 4)?,
+            body: read_bytes(row, State::WIDTH + 5)?,
         })
     }
 }
@@ -254,4 +294,9 @@ pub struct Stored {
     pub blocked_by: Option<ItemId>,
     /// Its progress was too long for a list, and is left out.
     pub abridged: bool,
+    /// It was read with its body, and fails its checksum.
+    pub is_altered: bool,
 }
+
+/// The error of an item that fails its checksum.
+pub const ALTERED: &str = "the stored request fails its checksum, so it is not sent";

@@ -14,11 +14,17 @@ mod chains;
 mod claim;
 mod clock;
 mod connection;
+mod copies;
 mod counts;
+mod damage;
 mod effects;
 mod error;
+mod files;
+mod incidents;
+mod inspect;
 mod item;
 mod nodes;
+mod pooler;
 mod postgres;
 mod read;
 mod reserve;
@@ -29,20 +35,28 @@ mod sqlite;
 mod transaction;
 mod turns;
 mod upgrade;
+mod upkeep;
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use batch::{Batch, Committed, Finish, Placed, Write};
 pub use claim::{Claim, Claimed};
-pub use clock::Clock;
+pub use clock::{Clock, STEP};
 use connection::{Connection, Pool};
+pub use copies::{Draft, Stopped};
 pub use counts::{CauseCount, Counts, LaneCount};
 pub use effects::Effects;
 pub use error::Error;
-pub use item::{Header, Item, Order, Phase, State, Stored};
-pub use nodes::NodeRow;
+pub use incidents::Incident;
+pub use inspect::{Finding, Inspection};
+pub use item::{ALTERED, Header, Item, Order, Phase, State, Stored};
+pub use nodes::{NodeRow, Renewal, Running};
 pub use postgres::Wakeups;
+pub use read::Loaded;
+use reserve::{Backlog, Need};
 pub use revise::Revision;
 pub use scan::{Query, Scan};
 pub use settings::Setting;
@@ -50,6 +64,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use transaction::Transaction;
 use turns::Turns;
+pub use upkeep::Halt;
 
 use crate::config::StoreAddress;
 use crate::model::{ItemId, Minter};
@@ -67,13 +82,20 @@ pub struct Store {
     turns: Turns,
     /// This start of this node.
     pub run: i64,
-    slot: i64,
+    renewals: AtomicI64,
     minter: Minter,
     pub clock: Clock,
+    backlog: Backlog,
+    /// The first sign of damage that this start has met.
+    damage: OnceLock<String>,
+    /// It must not be closed; see [`Halt`].
+    is_halted: AtomicBool,
+    /// Nor written.
+    is_sealed: AtomicBool,
 }
 
 enum Backend {
-    Sqlite(sqlite::File),
+    Sqlite(Box<sqlite::File>),
     Postgres(Box<postgres::Server>),
 }
 
@@ -91,9 +113,18 @@ pub struct Vitals {
     pub free_bytes: Option<u64>,
     /// The age of the transaction that has held vacuum back longest, and whose it is.
     pub oldest_transaction: Option<(Duration, String)>,
+    pub damage: Option<String>,
 }
 
 impl Store {
+    /// Fails if [`Self::open`] would find the store's files in disorder. It changes nothing.
+    pub fn require_whole(address: &StoreAddress) -> anyhow::Result<()> {
+        match address {
+            StoreAddress::Sqlite(path) => files::require_whole(&files::resolved(path)?),
+            StoreAddress::Postgres(_) => Ok(()),
+        }
+    }
+
     /// Opens the store, brings its schema up to date, and registers this node in it.
     pub async fn open(address: &StoreAddress, node: &str, lease: Duration) -> anyhow::Result<Arc<Self>> {
         let run = rand::random_range(1..i64::MAX);
@@ -114,9 +145,13 @@ impl Store {
             writer,
             turns: Turns::default(),
             run,
-            slot,
+            renewals: 0.into(),
             minter,
             clock,
+            backlog: Backlog::default(),
+            damage: OnceLock::new(),
+            is_halted: false.into(),
+            is_sealed: false.into(),
         }))
     }
 
@@ -137,44 +172,43 @@ impl Store {
         }
     }
 
+    fn file(&self) -> Option<&sqlite::File> {
+        if let Backend::Sqlite(file) = &self.backend { Some(file) } else { None }
+    }
+
     pub async fn vitals(&self) -> Result<Vitals> {
-        match &self.backend {
-            Backend::Sqlite(file) => Ok(file.vitals()),
-            Backend::Postgres(_) => postgres::vitals(&mut self.readers.connection().await?).await,
-        }
+        let vitals = match self.file() {
+            Some(file) => file.vitals(),
+            None => postgres::vitals(&mut self.readers.connection().await?).await?,
+        };
+        Ok(Vitals { damage: self.known_damage().await?, ..vitals })
     }
 
-    /// Writes a consistent copy of the live store to a new file.
-    pub async fn back_up(&self, to: &std::path::Path) -> anyhow::Result<()> {
-        match &self.backend {
-            Backend::Sqlite(file) => file.back_up(to).await,
-            Backend::Postgres(_) => {
-                anyhow::bail!("a PostgreSQL store is backed up with PostgreSQL's own tools, such as pg_dump")
-            }
-        }
-    }
-
-    /// Fails for as long as a commit of ordinary traffic would.
+    /// Fails for as long as the end of an attempt would.
     pub async fn probe(&self) -> Result<()> {
-        self.require_room(&[]).await?;
+        self.check_room(&[]).await?;
         self.set("probe", "").await
     }
 
-    async fn require_room(&self, writes: &[&Write]) -> Result<()> {
-        match &self.backend {
-            Backend::Sqlite(file) if !file.reserve.hold() => {
-                file.require_freed_pages(&self.housekeepers, writes.iter().map(|write| write.size()).sum()).await
-            }
-            _ => Ok(()),
-        }
+    /// Why it takes no new items just now, though those that it has go on.
+    pub fn refusal(&self) -> Option<String> {
+        self.file()?.refusal()
     }
 
-    /// The store's own upkeep. It never returns.
-    pub async fn maintain(&self) {
-        match &self.backend {
-            Backend::Sqlite(file) => file.checkpoint_forever(&self.writer).await,
-            Backend::Postgres(_) => std::future::pending().await,
+    /// Returns why new items must be refused, if they must. It fails if there is no room for the backlog either.
+    async fn check_room(&self, writes: &[&Write]) -> Result<Option<Error>> {
+        let Some(file) = self.file() else { return Ok(None) };
+        let mut need = Need { to_accept: self.backlog.bytes(), to_drain: 0 };
+        for write in writes {
+            let bytes = write.size() as i64;
+            if write.finish.is_some() {
+                self.backlog.note_outcome(bytes);
+                need.to_drain += bytes;
+            } else {
+                need.to_accept += bytes;
+            }
         }
+        file.check_room(&self.housekeepers, need).await
     }
 
     /// Hints between nodes; `None` where there can be only one.
@@ -187,6 +221,9 @@ impl Store {
 
     /// Leaves the cluster and closes every connection, which leaves a SQLite store as one file.
     pub async fn close(&self) {
+        if self.is_halted.load(Relaxed) {
+            return;
+        }
         if let Err(error) = self.leave().await {
             tracing::debug!("could not sign off: {error}");
         }
@@ -202,6 +239,10 @@ impl Store {
     /// Runs `work` and commits it, or else changes nothing. Only a failed commit leaves the outcome unknown.
     async fn transact<T>(&self, work: impl AsyncFnOnce(&mut Transaction) -> Result<T>) -> Result<(T, Effects)> {
         let mut turn = self.writer.lock().await;
+        if self.is_sealed.load(Relaxed) {
+            return Err(Error::Unavailable("the daemon is stopping".into()));
+        }
+        let file = self.file().filter(|file| file.tampering.get().is_none());
         // Out of its slot until the transaction has ended: if this future is dropped, the connection closes.
         let connection = match turn.take() {
             Some(connection) => connection,
@@ -211,8 +252,10 @@ impl Store {
         let result = async {
             transaction.db.begin();
             let value = work(&mut transaction).await?;
-            counts::add(&mut transaction, self.slot).await?;
+            counts::add(&mut transaction, self.minter.slot()).await?;
             transaction.db.commit().await.map_err(Error::while_committing)?;
+            // A commit to a file that has been deleted is not on disk in any way that counts.
+            file.map_or(Ok(()), sqlite::File::check_files).map_err(Error::while_committing)?;
             Ok(value)
         }
         .await;
@@ -220,8 +263,10 @@ impl Store {
         if result.is_ok() || db.roll_back().await {
             *turn = Some(db);
         }
-        if let Backend::Sqlite(file) = &self.backend {
-            file.note_write(bytes_written, result.is_ok());
+        self.file().into_iter().for_each(|file| file.note_write(bytes_written, result.is_ok()));
+        match &result {
+            Ok(_) => self.backlog.add(effects.lanes.values().map(|lane| lane.depth_change()).sum()),
+            Err(error) => self.note_damage(error),
         }
         result.map(|value| (value, effects))
     }

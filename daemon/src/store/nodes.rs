@@ -1,10 +1,12 @@
 //! Leases. Each start of a node has a row, and its attempts are its own only while that row has not expired, by the
 //! database's clock.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::connection::{Connection, NOW};
-use super::{Error, Result, Store};
+use super::damage::unless_damaged;
+use super::{Error, Result, State, Store};
 use crate::model::{Millis, Minter, millis};
 
 /// How long a lost node is still listed.
@@ -20,34 +22,43 @@ pub struct NodeRow {
     pub report: Vec<u8>,
 }
 
-/// Gives the node a slot that no other has, and the highest sequence number so far.
+/// How long a slot stays with a node that has gone silent, which may be frozen and may yet wake.
+const SLOT_KEPT: Millis = 86_400_000;
+/// A node that has not renewed its lease for this long is not just busy.
+const FROZEN: Millis = 2000;
+
+/// What a renewal has found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Renewal {
+    Usual,
+    /// The store has forgotten an earlier one, so it has lost commits.
+    AfterLoss,
+}
+
+/// Gives the node a slot that no other has. Returns that, and the highest sequence number so far.
 pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: Duration) -> Result<(i64, i64)> {
     let now = db.either(NOW[0], NOW[1]);
     db.begin();
     db.lock([0].into_iter()).await?;
     // SQLite's one daemon holds the lock file, so whoever was here before is dead, whatever the lease says.
-    let gone =
-        db.either("$1 = $1".into(), format!("expires_at < {now} - CASE WHEN name = $1 THEN 0 ELSE {REMEMBERED} END"));
-    db.execute(&format!("DELETE FROM nodes WHERE {gone}"), &[name.into()]).await?;
-    let taken =
-        db.fetch("SELECT slot FROM nodes", &[]).await?.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>>>()?;
-    let slot = (0..Minter::SLOTS).find(|slot| !taken.contains(slot));
+    let gone = db.either("true".into(), format!("seen_at < {now} - {SLOT_KEPT}"));
+    db.execute(&format!("DELETE FROM nodes WHERE run = $1 OR {gone}"), &[run.into()]).await?;
+    // A start that this one replaces is no longer listed.
+    db.execute(&format!("UPDATE nodes SET expires_at = 0 WHERE name = $1 AND expires_at < {now}"), &[name.into()])
+        .await?;
+    let rows = db.fetch(&format!("SELECT slot, expires_at - {now} FROM nodes ORDER BY seen_at"), &[]).await?;
+    let taken = rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect::<Result<Vec<(i64, Millis)>>>()?;
+    let unused = (0..Minter::SLOTS).find(|slot| taken.iter().all(|(taken, _)| taken != slot));
+    let slot = unused.or(taken.iter().find(|(_, lease_left)| *lease_left < 0).map(|(slot, _)| *slot));
     let slot =
         slot.ok_or_else(|| Error::Refused(format!("the store has {} nodes, which is the most", Minter::SLOTS)))?;
+    db.execute("DELETE FROM nodes WHERE slot = $1", &[slot.into()]).await?;
     let args = [run.into(), slot.into(), name.into(), millis(lease).into(), b""[..].into()];
-    db.execute(&format!("INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5)"), &args).await?;
-    let highest = db.fetch("SELECT seq FROM items ORDER BY seq DESC LIMIT 1", &[]).await?;
-    let highest = highest.first().map_or(Ok(None), |row| row.get(0))?;
-    if db.either(true, false) {
-        // If the host's clock has gone back, what was due when the newest item came would wait out the step.
-        let newest = "(SELECT created_at FROM items WHERE seq = $1)";
-        if !db.fetch(&format!("SELECT 1 WHERE {newest} > {now}"), &[highest.into()]).await?.is_empty() {
-            let sql = format!("UPDATE unfinished SET at = {now} WHERE phase <> 3 AND at BETWEEN {now} AND {newest}");
-            db.execute(&sql, &[highest.into()]).await?;
-        }
-    }
+    db.execute(&format!("INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5, 0)"), &args).await?;
     db.commit().await?;
-    Ok((slot, highest.unwrap_or(0)))
+    // With that page damaged, the clock alone keeps new numbers apart from the old.
+    let highest = unless_damaged(db.fetch("SELECT seq FROM items ORDER BY seq DESC LIMIT 1", &[]).await)?;
+    Ok((slot, highest.unwrap_or_default().first().map_or(Ok(0), |row| row.get(0))?))
 }
 
 impl Store {
@@ -55,22 +66,46 @@ impl Store {
         self.housekeepers.either(NOW[0], NOW[1])
     }
 
-    pub async fn sync_clock(&self) -> Result<()> {
+    /// Extends this node's lease on a shared store, or takes it up again if it has run out.
+    pub async fn renew(&self, name: &str, lease: Duration, report: &[u8]) -> Result<Renewal> {
+        let (now, before) = (self.now_sql(), self.renewals.load(Relaxed));
+        // The subquery sees the row as it was before this statement.
+        let sql = format!(
+            "INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5, $6) ON CONFLICT (run)
+             DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, report = excluded.report,
+                           renewals = greatest(nodes.renewals, excluded.renewals)
+             RETURNING (SELECT renewals FROM nodes WHERE run = $1)"
+        );
+        let (run, slot, span) = (self.run.into(), self.minter.slot().into(), millis(lease).into());
         let mut db = self.housekeepers.connection().await?;
-        let asked = Instant::now();
-        self.clock.sync(db.now().await?, asked);
-        Ok(())
+        match db.fetch(&sql, &[run, slot, name.into(), span, report.into(), (before + 1).into()]).await {
+            Ok(rows) => {
+                self.renewals.store(before + 1, Relaxed);
+                let found = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
+                Ok(if found.is_some_and(|found| found < before) { Renewal::AfterLoss } else { Renewal::Usual })
+            }
+            // This node's row has gone, and another node has been given its slot.
+            Err(Error::Duplicate) => {
+                self.minter.move_to(register(&mut db, self.run, name, lease).await?.0);
+                self.renewals.store(0, Relaxed);
+                Ok(Renewal::Usual)
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Extends this node's lease, or takes it up again if it has run out.
-    pub async fn renew(&self, name: &str, lease: Duration, report: &[u8]) -> Result<()> {
-        let now = self.now_sql();
+    /// Ends the transactions of other nodes that have frozen in them, which frees their locks. Returns those nodes' names.
+    pub async fn end_frozen_transactions(&self) -> Result<Vec<String>> {
         let sql = format!(
-            "INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5) ON CONFLICT (run)
-             DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, report = excluded.report"
+            "WITH frozen AS MATERIALIZED (
+                 SELECT pid, name FROM (SELECT name FROM nodes GROUP BY 1 HAVING max(seen_at) < {} - {FROZEN}) AS silent
+                 JOIN pg_stat_activity ON application_name = left('raincheckd ' || name, 63)
+                 WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+                   AND xact_start IS NOT NULL AND state_change < clock_timestamp() - interval '1 s')
+             SELECT name FROM frozen WHERE pg_terminate_backend(pid)",
+            self.now_sql()
         );
-        let args = [self.run.into(), self.slot.into(), name.into(), millis(lease).into(), report.into()];
-        self.keep_house(&sql, &args).await.map(drop)
+        self.housekeepers.fetch(&sql, &[]).await?.iter().map(|row| row.get(0)).collect()
     }
 
     /// Every node but this one.
@@ -87,30 +122,54 @@ impl Store {
         self.housekeepers.fetch(&sql, &[self.run.into()]).await?.iter().map(read).collect()
     }
 
-    /// Attempts whose node's lease has run out: each item's sequence number and fence, and the node's name if known.
+    /// Attempts whose node's lease has run out: each item's sequence number and fence, and the node's name if known. A
+    /// step of the clock ends every lease at once, so there are none unless this node's own is still good.
     pub async fn orphans(&self, limit: i64) -> Result<Vec<(i64, i64, Option<String>)>> {
+        let now = self.now_sql();
         let sql = format!(
             "SELECT seq, fence, (SELECT name FROM nodes WHERE run = runner) FROM unfinished
-             WHERE phase = 1 AND runner <> $1 AND runner NOT IN (SELECT run FROM nodes WHERE expires_at > {}) ORDER BY seq LIMIT $2",
-            self.now_sql()
+             WHERE phase = 1 AND runner <> $1 AND runner NOT IN (SELECT run FROM nodes WHERE expires_at > {now}) {}
+             ORDER BY seq LIMIT $2",
+            self.housekeepers.either(
+                "AND +seq NOT IN unreadable".into(),
+                format!("AND (SELECT expires_at FROM nodes WHERE run = $1) > {now}")
+            )
         );
         let rows = self.housekeepers.fetch(&sql, &[self.run.into(), limit.into()]).await?;
         rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).collect()
     }
 
     /// The attempts that the store has as running here. It waits for any commit of this node's that is still under way.
-    pub async fn running_here(&self) -> Result<Vec<(i64, i64)>> {
-        let work = async |tx: &mut super::Transaction| {
-            let rows = tx
-                .db
-                .fetch("SELECT seq, fence FROM unfinished WHERE phase = 1 AND runner = $1", &[self.run.into()])
-                .await?;
-            rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
-        };
-        Ok(self.transact(work).await?.0)
+    pub async fn running_here(&self) -> Result<Vec<Running>> {
+        Ok(self.transact(async |tx| running(&mut tx.db, self.run).await).await?.0)
+    }
+
+    /// The same, as far as they have been committed. It does not hold up the writer.
+    pub async fn running_here_so_far(&self) -> Result<Vec<Running>> {
+        running(&mut self.housekeepers.connection().await?, self.run).await
+    }
+
+    /// Writes a running item's progress, unless another attempt has taken it.
+    pub async fn save_progress(&self, state: &State) -> Result<()> {
+        let sql = "UPDATE unfinished SET progress = $3 WHERE seq = $1 AND fence = $2 AND phase + 0 = 1";
+        let changed = self.keep_house(sql, &[state.seq.into(), state.fence.into(), state.progress[..].into()]).await?;
+        if changed == 1 { Ok(()) } else { Err(Error::Fenced) }
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
         self.keep_house("DELETE FROM nodes WHERE run = $1", &[self.run.into()]).await.map(drop)
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Running {
+    pub seq: i64,
+    pub fence: i64,
+    pub started_at: Millis,
+}
+
+async fn running(db: &mut Connection, run: i64) -> Result<Vec<Running>> {
+    let sql = "SELECT seq, fence, started_at FROM unfinished WHERE phase = 1 AND runner = $1";
+    let rows = db.fetch(sql, &[run.into()]).await?;
+    rows.iter().map(|row| Ok(Running { seq: row.get(0)?, fence: row.get(1)?, started_at: row.get(2)? })).collect()
 }

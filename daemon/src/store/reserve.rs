@@ -1,23 +1,83 @@
 //! Disk space that is kept back for the day that the disk fills.
 //!
-//! SQLite needs room even to delete: in its log, and to copy that log into the store. So a file beside the store holds
-//! some, and gives it up when a write fails for want of space. From then until it can be taken back, traffic is stored
-//! only in pages that deletes have freed, which leaves the room to operators and to pruning.
+//! New items are refused while there is still room for the backlog to drain. SQLite also needs room even to delete: in
+//! its log, and to copy that log into the store. So a file beside the store holds some space where no other program can
+//! take it, and gives it up when the backlog needs it or a write fails. From then until it can be taken back, new items
+//! are stored only in pages that deletes have freed.
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use nix::fcntl::posix_fallocate;
 
 /// More than is written to the log between two checkpoints.
-const SIZE: u64 = 32 << 20;
-/// With less than this free besides, the next long body would fill the disk again.
-const MARGIN: u64 = 16 << 20;
-/// The freed pages that it takes to go on storing, and to start again. The gap keeps readiness from flickering.
-const TO_GO_ON: u64 = 1 << 20;
-const TO_RESUME: u64 = 4 << 20;
+const SIZE: i64 = 32 << 20;
+/// With less than this free besides, the reserve is not taken back, since the next long body would need it again.
+const MARGIN: i64 = 16 << 20;
+/// With this much free beyond what is needed, the size of the log does not matter.
+const PLENTY: i64 = 256 << 20;
+/// For the pages of indexes that a commit may add.
+const SLACK: i64 = 1 << 20;
+/// The further room that it takes to accept new items again. It keeps readiness from flickering.
+const TO_RESUME: i64 = 3 << 20;
+
+/// The items that are yet to end, and about how much each will add to the store before it has.
+#[derive(Default)]
+pub struct Backlog {
+    items: AtomicI64,
+    /// A moving average.
+    outcome_bytes: AtomicI64,
+}
+
+impl Backlog {
+    /// A short result and some twenty failed attempts.
+    const LEAST_BYTES: i64 = 2 << 10;
+
+    pub fn set(&self, items: u64) {
+        self.items.store(items.cast_signed(), Relaxed);
+    }
+
+    pub fn add(&self, items: i64) {
+        self.items.fetch_add(items, Relaxed);
+    }
+
+    pub fn note_outcome(&self, bytes: i64) {
+        let average = self.outcome_bytes.load(Relaxed);
+        self.outcome_bytes.store(average + (bytes - average) / 128, Relaxed);
+    }
+
+    pub fn bytes(&self) -> i64 {
+        self.items.load(Relaxed).max(0) * self.outcome_bytes.load(Relaxed).max(Self::LEAST_BYTES)
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Need {
+    /// The commit's new items, and all that the backlog will add.
+    pub to_accept: i64,
+    /// The commit's ends of attempts.
+    pub to_drain: i64,
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Space {
+    /// What will be free on the disk once the log has been copied into the store.
+    pub spare: i64,
+    /// Pages inside the store that can be used again.
+    pub freed: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Room {
+    Enough,
+    BacklogOnly,
+    /// What is left is for operators and pruning, to delete with.
+    DeletesOnly,
+}
 
 pub struct Reserve {
     file: File,
@@ -34,45 +94,59 @@ impl Reserve {
     }
 
     /// `None` where the file system does not say.
-    pub fn free_bytes(&self) -> Option<u64> {
+    pub fn free_bytes(&self) -> Option<i64> {
         let disk = nix::sys::statvfs::fstatvfs(&self.file).ok().filter(|disk| disk.blocks() > 0)?;
-        Some(disk.blocks_available() * disk.fragment_size())
+        (disk.blocks_available() * disk.fragment_size()).try_into().ok()
     }
 
-    /// Gives whether the disk has room to spare, and takes the reserve back if it has.
-    pub fn hold(&self) -> bool {
-        if self.held.load(Relaxed) {
-            return true;
-        }
-        let roomy = self.free_bytes().is_none_or(|free| free >= SIZE + MARGIN);
-        if roomy {
-            if let Err(cause) = posix_fallocate(&self.file, 0, SIZE.cast_signed()) {
+    /// Takes the reserve, if it is not held and the disk has room to spare.
+    pub fn take(&self) {
+        if !self.held.load(Relaxed) && self.free_bytes().is_none_or(|free| free >= SIZE + MARGIN) {
+            if let Err(cause) = posix_fallocate(&self.file, 0, SIZE) {
                 tracing::warn!("cannot set space aside in {}: {cause}", self.path.display());
             }
             self.held.store(true, Relaxed);
         }
-        roomy
+    }
+
+    /// Returns the bytes that it has given up.
+    fn release(&self) -> i64 {
+        if self.held.swap(false, Relaxed) && self.file.set_len(0).is_ok() { SIZE } else { 0 }
     }
 
     pub fn write_failed(&self) {
         if self.free_bytes().is_some_and(|free| free < MARGIN) {
-            self.held.store(false, Relaxed);
-            self.refusing.store(true, Relaxed);
-            _ = self.file.set_len(0);
+            self.release();
         }
     }
 
-    /// Whether `bytes` may be stored without the reserve, given the store's `freed` pages and the size of its `log`.
-    pub fn fits(&self, bytes: u64, freed: u64, log: u64) -> bool {
-        let needed = bytes + if self.refusing.load(Relaxed) { TO_RESUME } else { TO_GO_ON };
-        let fits = freed.min(log + self.free_bytes().unwrap_or(0)) >= needed;
-        self.refusing.store(!fits, Relaxed);
-        fits
+    /// The quick test, which nearly every commit passes.
+    pub fn has_plenty(&self, need: Need) -> bool {
+        self.take();
+        self.free_bytes().is_none_or(|free| free >= need.to_accept + need.to_drain + PLENTY)
     }
 
-    /// How much must be freed on the disk for [`Self::hold`] to succeed.
-    pub fn shortfall(&self) -> u64 {
-        (SIZE + MARGIN).saturating_sub(self.free_bytes().unwrap_or(0))
+    pub fn room(&self, need: Need, Space { mut spare, freed }: Space) -> Room {
+        // Each byte is written twice: to the log, and later to the store.
+        let to_drain = 2 * need.to_drain + SLACK;
+        if spare < to_drain {
+            spare += self.release();
+        }
+        let on_disk = if self.held.load(Relaxed) { (spare - MARGIN / 2).max(0) } else { 0 };
+        let to_accept = need.to_accept + to_drain + if self.refusing.load(Relaxed) { TO_RESUME } else { 0 };
+        let room = match spare >= 0 {
+            true if on_disk + freed >= to_accept => Room::Enough,
+            true if spare + freed >= to_drain => Room::BacklogOnly,
+            _ => Room::DeletesOnly,
+        };
+        self.refusing.store(room != Room::Enough, Relaxed);
+        room
+    }
+
+    /// How much must be freed on the disk for new items to be accepted.
+    pub fn shortfall(&self, need: Need, space: Space) -> i64 {
+        let reserve = if self.held.load(Relaxed) { 0 } else { SIZE };
+        (reserve + MARGIN + need.to_accept - space.spare).max(SLACK)
     }
 
     pub fn remove(&self) {

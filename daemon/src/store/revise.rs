@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::batch::find_keys;
 use super::chains::{self, Tails};
+use super::damage;
 use super::item::{read_lane, read_phase};
 use super::transaction::Transaction;
 use super::{Effects, Header, Item, Phase, Result, State, Store};
@@ -104,7 +105,10 @@ impl Store {
 
 /// Chains are locked before rows, as everywhere. An item's chain never changes, so it can be read first.
 async fn read_locked(tx: &mut Transaction, seqs: &[i64]) -> Result<(usize, Vec<(Header, State)>)> {
-    let rows_of = |seqs: &[i64]| seqs.iter().map(|seq| [(*seq).into()]).collect();
+    let unreadable = damage::unreadable(&mut tx.db).await?;
+    // No item has a negative number.
+    let rows_of =
+        |seqs: &[i64]| seqs.iter().map(|seq| [if unreadable.contains(seq) { -1 } else { *seq }.into()]).collect();
     let sql = "SELECT column1, coalesce(u.chain, f.chain), CAST(coalesce(length(u.progress), length(f.progress), 0) AS BIGINT)
                FROM {batch} LEFT JOIN unfinished u ON u.seq == column1 LEFT JOIN finished f ON f.seq == column1";
     let (mut chains, mut bytes, mut taken) = (Vec::new(), 0, 0);
@@ -127,7 +131,7 @@ async fn read_locked(tx: &mut Transaction, seqs: &[i64]) -> Result<(usize, Vec<(
         );
         for row in tx.db.batch(&sql, rows_of(&seqs[..taken])).await?.rows {
             let state = State::read(&row)?;
-            found.push((Header::read(state.seq, &row, 17)?, state));
+            found.push((Header::read(state.seq, &row, State::WIDTH)?, state));
         }
     }
     found.sort_by_key(|(_, state)| state.seq);
@@ -192,8 +196,8 @@ async fn apply(tx: &mut Transaction, revised: &mut [(&State, Revision)]) -> Resu
         }
         notifications.extend(&revision.notification);
         if let Some(body) = &revision.body {
-            let args = [before.seq.into(), body[..].into()];
-            tx.db.execute("UPDATE items SET body = $2 WHERE seq = $1", &args).await?;
+            let sql = "UPDATE items SET body = $2, checksum = (coalesce(checksum, 0) >> 32 << 32) | $3 WHERE seq = $1";
+            tx.db.execute(sql, &[before.seq.into(), body[..].into(), i64::from(crc32fast::hash(body)).into()]).await?;
         }
     }
     afters.extend(notifications.iter().map(|item: &&Item| &item.state));

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use raincheck_common::change::AuditEntry;
 use raincheck_common::text::visible;
 
+use super::clock::STEP;
+use super::connection::NOW;
 use super::{Effects, Item, Result, Store};
 use crate::model::{Millis, time};
 
@@ -35,10 +37,12 @@ impl Store {
         self.keep_house(sql, &[prefix.into(), before.into()]).await.map(drop)
     }
 
-    /// Of all the nodes that call this for one name and time, one gets `true`, and only its item is stored.
+    /// Of all the nodes that call this for one name and time, one gets `true`, and only its item is stored. A turn that
+    /// was taken while the clock was ahead keeps back no other time.
     pub async fn take_turn(&self, name: &str, at: Millis, item: Option<&Item>) -> Result<(bool, Effects)> {
         self.transact(async |tx| {
-            let sql = format!("{SET} WHERE settings.at < $3");
+            let now = tx.db.either(NOW[0], NOW[1]);
+            let sql = format!("{SET} WHERE settings.at < $3 OR (settings.at > $3 AND settings.at > {now} + {STEP})");
             let won = tx.db.execute(&sql, &[name.into(), "".into(), at.into()]).await? == 1;
             if let Some(item) = item.filter(|_| won) {
                 tx.effects.arrive(&item.state);

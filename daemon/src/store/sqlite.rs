@@ -1,23 +1,34 @@
-//! The embedded store: its file, its lock and its write-ahead log.
+//! The embedded store: its connections, its write-ahead log and its disk.
+//!
+//! What each failure leads to:
+//! - The disk runs short: new items are refused, and the backlog goes on. See `reserve`.
+//! - An fsync fails in a commit: the commit fails, and the next one writes over its part of the log.
+//! - An fsync fails in a checkpoint: the kernel has dropped pages that SQLite believes are in the store, and only the log
+//!   still has them. So there is no further checkpoint, not even by closing, and the daemon stops. The next start copies
+//!   the whole log again.
+//! - A file is deleted or replaced: the daemon writes a new store from the files that it still has open, and stops.
 
-use std::fs::{self, OpenOptions, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use sqlx::ConnectOptions;
+use anyhow::Context;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use tokio::sync::{Mutex, Notify};
 
 use super::connection::{Connection, Pool};
 use super::error::migration_failed;
-use super::reserve::Reserve;
+use super::files::{self, Lock, Tampering, beside, open_private};
+use super::reserve::{Need, Reserve, Room, Space};
 use super::{Backend, Error, Opened, Result, Vitals};
 
 /// About how much is written to the log between checkpoints. More lets a hot page be copied fewer times.
 const CHECKPOINT_BYTES: usize = 16 << 20;
+/// The same, while the disk is nearly full.
+const TIGHT_CHECKPOINT_BYTES: usize = 2 << 20;
 /// A log past this many pages is worth making readers finish for.
 const LONG_LOG_PAGES: i64 = 16_384;
 /// Every commit rewrites the last page of each table and index that it touches.
@@ -25,39 +36,23 @@ const BYTES_PER_COMMIT: usize = 40 << 10;
 
 pub struct File {
     pub path: PathBuf,
-    /// Held for as long as the daemon runs. It is not on the store itself, so `sqlite3` can still open that.
-    _lock: fs::File,
-    pub(super) reserve: Reserve,
+    _lock: Lock,
+    opened: files::Opened,
+    pub(super) tampering: OnceLock<Tampering>,
+    reserve: Reserve,
+    /// Why new items are refused, if they are.
+    refusal: parking_lot::Mutex<Option<String>>,
+    is_tight: AtomicBool,
     checkpointer: Pool,
     logged: AtomicUsize,
-    log_is_long: Notify,
-}
-
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-/// SQLite gives its log and index the permissions of the store.
-fn open_private(path: &Path) -> anyhow::Result<fs::File> {
-    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
-    file.with_context(|| format!("cannot open {}", path.display()))
+    pub(super) log_is_long: Notify,
 }
 
 pub async fn open(path: &Path) -> anyhow::Result<Opened> {
-    // Only if it is new: closing a descriptor would drop the locks of any connection that this process has to it.
-    if !path.exists() {
-        open_private(path)?;
-    }
-    // Through any link, so that two names for one store share a lock.
-    let path = &fs::canonicalize(path)?;
-    let lock = open_private(&beside(path, ".lock"))?;
-    match lock.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => bail!("another raincheckd is already using the store {}", path.display()),
-        Err(TryLockError::Error(cause)) => bail!("cannot lock the store {}: {cause}", path.display()),
-    }
+    let path = &files::resolved(path)?;
+    let lock = Lock::take(path)?;
+    files::require_whole(path)?;
+    open_private(path)?;
     let reserve = beside(path, ".reserve");
     let reserve = Reserve::new(open_private(&reserve)?, reserve)?;
     let options = SqliteConnectOptions::new()
@@ -71,23 +66,41 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
         .pragma("cache_size", "-4096")
         .pragma("secure_delete", "FAST")
         .pragma("journal_size_limit", (64 << 20).to_string())
-        // Only a backstop: checkpoints have a thread of their own.
-        .pragma("wal_autocheckpoint", "65536");
+        // SQLite would not say that one of its own checkpoints had failed.
+        .pragma("wal_autocheckpoint", "0");
+    // Every connection is made now and kept. So it still works when descriptors run out, and is never to another file.
     let pool = |size| {
-        SqlitePoolOptions::new().max_connections(size).test_before_acquire(false).idle_timeout(None).max_lifetime(None)
+        let pool = SqlitePoolOptions::new().min_connections(size).max_connections(size).test_before_acquire(false);
+        pool.idle_timeout(None).max_lifetime(None)
     };
-    let writers =
-        pool(1).connect_with(writing).await.with_context(|| format!("cannot open the store {}", path.display()))?;
+    let cannot_open = || format!("cannot open the store {}", path.display());
+    let writers = pool(1).connect_with(writing).await.map_err(Error::from).with_context(cannot_open)?;
+    // The log may hold a commit whose fsync failed. That is only in the kernel's cache, so nothing may be added after it.
+    if let Err(error @ Error::Unsynced) =
+        Pool::Sqlite(writers.clone()).fetch("PRAGMA wal_checkpoint(RESTART)", &[]).await
+    {
+        std::mem::forget(writers);
+        return Err(error).with_context(cannot_open);
+    }
     raincheck_migrations::SQLITE.run(&writers).await.map_err(migration_failed)?;
     let reading = options.clone().pragma("query_only", "ON").pragma("cache_size", "-1024");
-    // Each pool keeps a connection open, so that it still works when descriptors run out.
     let readers = Pool::Sqlite(pool(4).connect_with(reading.clone()).await?);
     let housekeepers = Pool::Sqlite(pool(1).connect_with(reading).await?);
     let checkpointer = Pool::Sqlite(pool(1).connect_with(options.busy_timeout(Duration::from_millis(200))).await?);
-    reserve.hold();
-    let file =
-        File { path: path.clone(), _lock: lock, reserve, checkpointer, logged: 0.into(), log_is_long: Notify::new() };
-    Ok(Opened { backend: Backend::Sqlite(file), readers, housekeepers, writers: Pool::Sqlite(writers) })
+    reserve.take();
+    let file = File {
+        path: path.clone(),
+        _lock: lock,
+        opened: files::Opened::new(path).with_context(cannot_open)?,
+        tampering: OnceLock::new(),
+        reserve,
+        refusal: None.into(),
+        is_tight: false.into(),
+        checkpointer,
+        logged: 0.into(),
+        log_is_long: Notify::new(),
+    };
+    Ok(Opened { backend: Backend::Sqlite(Box::new(file)), readers, housekeepers, writers: Pool::Sqlite(writers) })
 }
 
 impl File {
@@ -96,24 +109,26 @@ impl File {
         if !committed {
             self.reserve.write_failed();
         }
-        if self.logged.fetch_add(bytes + BYTES_PER_COMMIT, Ordering::Relaxed) > CHECKPOINT_BYTES || !committed {
-            self.logged.store(0, Ordering::Relaxed);
+        let limit = if self.is_tight.load(Relaxed) { TIGHT_CHECKPOINT_BYTES } else { CHECKPOINT_BYTES };
+        if self.logged.fetch_add(bytes + BYTES_PER_COMMIT, Relaxed) > limit || !committed {
+            self.logged.store(0, Relaxed);
             self.log_is_long.notify_one();
         }
     }
 
-    pub async fn checkpoint_forever(&self, writer: &Mutex<Option<Connection>>) {
-        loop {
-            self.log_is_long.notified().await;
-            if let Err(error) = self.checkpoint(writer).await {
-                tracing::debug!("checkpoint failed: {error}");
-            }
+    /// Fails unless the files are still the ones that were opened.
+    pub fn check_files(&self) -> Result<()> {
+        if self.tampering.get().is_none()
+            && let Some(tampering) = self.opened.tampering()
+        {
+            _ = self.tampering.set(tampering);
         }
+        self.tampering.get().map_or(Ok(()), |tampering| Err(Error::Unavailable(tampering.to_string())))
     }
 
     /// The log starts over only if a writer finds all of it copied, which under steady load never happens by chance.
     /// So most is copied beside the writer, and the last few pages while it waits.
-    async fn checkpoint(&self, writer: &Mutex<Option<Connection>>) -> Result<()> {
+    pub async fn checkpoint(&self, writer: &Mutex<Option<Connection>>) -> Result<()> {
         const PASSIVE: &str = "PRAGMA wal_checkpoint(PASSIVE)";
         let mut db = self.checkpointer.connection().await?;
         db.execute(PASSIVE, &[]).await?;
@@ -122,46 +137,63 @@ impl File {
         db.execute(if pages > LONG_LOG_PAGES { "PRAGMA wal_checkpoint(RESTART)" } else { PASSIVE }, &[]).await.map(drop)
     }
 
-    /// The copy gets its name only once it is whole and on disk, and never in place of another file.
-    pub async fn back_up(&self, to: &Path) -> anyhow::Result<()> {
-        ensure!(to.is_absolute(), "the path must be absolute");
-        ensure!(!to.try_exists().unwrap_or(false), "{} exists already", to.display());
-        let folder = to.parent().unwrap_or(to).to_owned();
-        let partial = tempfile::NamedTempFile::new_in(&folder)
-            .with_context(|| format!("the daemon cannot write in {}", folder.display()))?;
-        let mut source = SqliteConnectOptions::new().filename(&self.path).read_only(true).connect().await?;
-        sqlx::query("VACUUM INTO $1").bind(partial.path().to_string_lossy()).execute(&mut source).await?;
-        let to = to.to_owned();
-        let publish = move || {
-            partial.as_file().sync_all()?;
-            partial.persist_noclobber(to)?;
-            fs::File::open(folder)?.sync_all()
-        };
-        Ok(tokio::task::spawn_blocking(publish).await??)
-    }
-
-    /// For when the disk has no room to spare.
-    pub(super) async fn require_freed_pages(&self, db: &Pool, bytes: usize) -> Result<()> {
-        let sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
-        let freed: i64 = db.fetch(sql, &[]).await?.first().map_or(Ok(0), |row| row.get(0))?;
-        if self.reserve.fits(bytes as u64, freed.cast_unsigned(), self.size("-wal")) {
-            return Ok(());
+    /// Returns why new items must be refused, if they must. It fails if there is no room for the backlog either.
+    pub async fn check_room(&self, db: &Pool, need: Need) -> Result<Option<Error>> {
+        let (mut room, mut refusal) = (Room::Enough, None);
+        let is_tight = !self.reserve.has_plenty(need);
+        self.is_tight.store(is_tight, Relaxed);
+        if is_tight {
+            let space = self.space(db).await?;
+            room = self.reserve.room(need, space);
+            let mib = self.reserve.shortfall(need, space).unsigned_abs().div_ceil(1 << 20);
+            refusal =
+                (room != Room::Enough).then(|| format!("its disk is full; free {mib} MiB there, or delete items"));
         }
-        let mib = self.reserve.shortfall().div_ceil(1 << 20);
-        Err(Error::Unavailable(format!("its disk is full; free {mib} MiB there, or delete items")))
+        refusal = self.tampering.get().map(Tampering::to_string).or(refusal);
+        self.refusal.lock().clone_from(&refusal);
+        match refusal.map(Error::Unavailable) {
+            Some(error) if room == Room::DeletesOnly => {
+                self.log_is_long.notify_one();
+                Err(error)
+            }
+            refusal => Ok(refusal),
+        }
     }
 
-    fn size(&self, suffix: &str) -> u64 {
-        fs::metadata(beside(&self.path, suffix)).map_or(0, |file| file.len())
+    pub fn refusal(&self) -> Option<String> {
+        self.refusal.lock().clone()
+    }
+
+    async fn space(&self, db: &Pool) -> Result<Space> {
+        let sql = "SELECT page_count * page_size, freelist_count * page_size
+                   FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let rows = db.fetch(sql, &[]).await?;
+        let column = |at| rows.first().map_or(Ok(0), |row| row.get::<i64>(at));
+        let only_in_log = (column(0)? - files::size(&self.path).cast_signed()).max(0);
+        Ok(Space { spare: self.reserve.free_bytes().unwrap_or(0) - only_in_log, freed: column(1)? })
     }
 
     pub fn vitals(&self) -> Vitals {
-        let free_bytes = self.reserve.free_bytes();
-        Vitals { bytes: self.size("") + self.size("-wal"), free_bytes, oldest_transaction: None }
+        let bytes = files::size(&self.path) + files::size(&beside(&self.path, "-wal"));
+        Vitals { bytes, free_bytes: self.reserve.free_bytes().map(i64::unsigned_abs), ..Vitals::default() }
     }
 
     pub async fn close(&self) {
         self.reserve.remove();
         self.checkpointer.close().await;
+    }
+
+    /// Puts a copy of the open store under the store's name. Returns where any file that had that name is now.
+    pub async fn rescue(&self) -> anyhow::Result<Option<PathBuf>> {
+        let folder = files::folder_of(&self.path);
+        fs::create_dir_all(folder)?;
+        let copy = tempfile::NamedTempFile::new_in(folder)?;
+        self.copy_to(copy.path()).await?;
+        Ok(files::install(copy.path(), &self.path)?)
+    }
+
+    /// From the files that are open, whatever now has their names. No checkpoint is made meanwhile.
+    pub async fn copy_to(&self, path: &Path) -> Result<()> {
+        self.checkpointer.fetch("VACUUM INTO $1", &[(&*path.to_string_lossy()).into()]).await.map(drop)
     }
 }

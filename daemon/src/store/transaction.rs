@@ -2,6 +2,7 @@
 
 use super::connection::{Arg, Change, Connection};
 use super::{Effects, Item, Phase, Result, State};
+use crate::model::Lane;
 
 pub struct Transaction {
     pub db: Connection,
@@ -15,12 +16,18 @@ impl Transaction {
         Self { db, effects: Effects::default(), bytes_written: 0 }
     }
 
+    /// For a transaction whose answer rests on a row that it has only read. On PostgreSQL that row may be visible though
+    /// it never reached the synchronous standby, and only a commit that writes something waits for the standby.
+    pub fn confirm(&mut self, lane: &Lane) {
+        self.effects.of(lane).must_be_written = self.db.either(false, true);
+    }
+
     /// Stores what was asked. The items' states are put separately.
     pub async fn insert(&mut self, items: &[&Item]) -> Result<()> {
         /// A key lands on a page of its own, somewhere in its index.
         const BYTES_PER_KEY: usize = 4096;
         let mut rows = Vec::with_capacity(items.len());
-        for Item { header, head, body, .. } in items {
+        for item @ Item { header, head, body, .. } in items {
             self.bytes_written += head.len() + body.len() + header.dedupe.map_or(0, |_| BYTES_PER_KEY);
             rows.push([
                 header.id.seq.into(),
@@ -30,6 +37,7 @@ impl Transaction {
                 header.order_key.as_ref().map(String::as_bytes).into(),
                 head[..].into(),
                 body[..].into(),
+                item.checksum().into(),
             ]);
         }
         self.add("items", rows).await
@@ -52,7 +60,7 @@ impl Transaction {
         let sql = format!(
             "{} unfinished SET phase = column4, at = column5, attempts = column6, runner = column8, started_at = column9,
                  cause = column12, reason = column13, error = column14, failed_at = column15, expires_at = column16,
-                 progress = column17
+                 progress = column17, wait = column18
              FROM {{batch}} WHERE seq == column1 AND fence = column7 AND phase + 0 = 1",
             self.db.update()
         );

@@ -3,20 +3,23 @@
 use anyhow::ensure;
 use raincheck_migrations::POSTGRES_TABLE;
 use sqlx::migrate::Migrate;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use super::connection::NOW;
 use super::error::migration_failed;
 
-/// Nodes may start together: the whole of it holds sqlx's lock on the database's migrations.
+/// Nodes may start together. It is one transaction, with a lock of its own, so it also works through a pooler.
 pub async fn migrate(db: &mut PgConnection, node: &str) -> anyhow::Result<()> {
     let mut migrator = raincheck_migrations::postgres();
-    db.lock().await.map_err(migration_failed)?;
+    let mut upgrade = db.begin().await?;
+    let db = &mut *upgrade;
+    let lock = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('raincheck'), 0)";
+    db.execute(sqlx::raw_sql(lock)).await?;
     if let Some(first) = migrator.iter().next() {
         adopt_format_1(db, &first.checksum, node).await?;
     }
     migrator.set_locking(false).run(&mut *db).await.map_err(migration_failed)?;
-    db.unlock().await.map_err(migration_failed)
+    Ok(upgrade.commit().await?)
 }
 
 /// Format 1 listed its one migration in sqlx's usual table. That row moves to ours, and any others are left alone.
@@ -36,12 +39,11 @@ async fn adopt_format_1(db: &mut PgConnection, checksum: &[u8], node: &str) -> a
         "the store must be upgraded to format 2, which these running nodes could not read: {}; stop them first",
         running.join(", ")
     );
-    let mut moving = db.begin().await?;
-    moving.ensure_migrations_table(POSTGRES_TABLE).await.map_err(migration_failed)?;
+    db.ensure_migrations_table(POSTGRES_TABLE).await.map_err(migration_failed)?;
     let statements = format!(
         "WITH ours AS (DELETE FROM _sqlx_migrations WHERE version = 1 RETURNING *) INSERT INTO {POSTGRES_TABLE} TABLE ours;
          DO $$ BEGIN IF NOT EXISTS (TABLE _sqlx_migrations) THEN DROP TABLE _sqlx_migrations; END IF; END $$"
     );
-    sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut *moving).await?;
-    Ok(moving.commit().await?)
+    sqlx::raw_sql(AssertSqlSafe(statements)).execute(db).await?;
+    Ok(())
 }

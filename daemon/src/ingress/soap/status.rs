@@ -20,7 +20,7 @@ pub async fn look_up(
     let found =
         engine.find(id, false).await?.filter(|found| found.is_visible_to(runtime, Some(&endpoint.package), owner));
     let found = found.ok_or_else(items::no_such_item)?;
-    let item = found.document()?;
+    let item = found.document();
     let mut data = json!({ "ExecutionStatus": item.status, "Attempts": item.attempts, "Error": item.error });
     if let Answered { answer: Answer::Result { reply, succeeded }, row, .. } =
         items::answer_of(engine, runtime, found).await?

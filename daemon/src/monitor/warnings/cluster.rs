@@ -7,8 +7,9 @@ use raincheck_common::overview::{Agent, Node, NodeState, Overview, Warning, Warn
 use super::{Evidence, Rule, critical, warn};
 use crate::limits::Overload;
 use crate::model::Lane;
+use crate::store::Incident;
 
-pub const RULES: &[Rule] = &[store, nodes, overloaded, unknown_targets, listeners];
+pub const RULES: &[Rule] = &[store, repairs, incidents, nodes, overloaded, unknown_targets, listeners];
 
 fn store(evidence: &Evidence<'_>) -> Vec<Warning> {
     let (store, limits) = (&evidence.overview.store, evidence.limits);
@@ -26,6 +27,28 @@ fn store(evidence: &Evidence<'_>) -> Vec<Warning> {
         warnings.push(trouble(format!("{whose} has had a transaction open for {age}, which holds back vacuum")));
     }
     warnings
+}
+
+fn repairs(evidence: &Evidence<'_>) -> Vec<Warning> {
+    let about_store = |code, text: &str| warn(code, "store", &evidence.overview.store.kind, text);
+    let damaged =
+        |cause| critical(about_store(Code::StoreDamaged, &format!("is damaged: {cause}; run `raincheckd verify`")));
+    let restored = "was restored, so its queues are paused: their items may have been done since the copy was made";
+    let restored = evidence.is_restored.then(|| about_store(Code::StoreRestored, restored));
+    evidence.damage.map(damaged).into_iter().chain(restored).collect()
+}
+
+fn incidents(evidence: &Evidence<'_>) -> Vec<Warning> {
+    let rule = |(incident, text): &(Incident, String)| {
+        let code = match incident {
+            Incident::Disk | Incident::Files | Incident::Failover => Code::StoreTrouble,
+            Incident::Clock => Code::ClockStepped,
+            Incident::FrozenNode => Code::NodeFrozen,
+            Incident::Crashes => Code::RepeatedCrashes,
+        };
+        warn(code, "store", &evidence.overview.store.kind, text)
+    };
+    evidence.incidents.iter().map(rule).collect()
 }
 
 fn nodes(evidence: &Evidence<'_>) -> Vec<Warning> {

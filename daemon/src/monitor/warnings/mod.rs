@@ -14,7 +14,7 @@ use raincheck_common::overview::{Endpoints, Level, Overview, Requestor, Warning,
 use crate::config::Thresholds;
 use crate::limits::Overload;
 use crate::model::{Lane, Name};
-use crate::store::CauseCount;
+use crate::store::{CauseCount, Incident};
 
 pub struct Evidence<'a> {
     pub overview: &'a Overview,
@@ -31,6 +31,10 @@ pub struct Evidence<'a> {
     /// Lanes whose target no live node knows, with their depths.
     pub unknown_targets: Vec<(Lane, u64)>,
     pub oldest_transaction: Option<(Duration, String)>,
+    pub damage: Option<&'a str>,
+    pub incidents: &'a [(Incident, String)],
+    /// A queue is still paused because the store was restored.
+    pub is_restored: bool,
     /// The limits that this node has lately run into.
     pub overloads: Vec<Overload>,
 }

@@ -28,6 +28,9 @@ fn outage(growth: f64) -> Vec<String> {
         growth: [(name.clone(), (hour, growth))].into(),
         unknown_targets: Vec::new(),
         oldest_transaction: None,
+        damage: None,
+        incidents: &[],
+        is_restored: false,
         overloads: Vec::new(),
     };
     all(&evidence).into_iter().map(|warning| warning.text).collect()

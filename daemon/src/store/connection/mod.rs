@@ -15,6 +15,9 @@ mod rows;
 mod sqlite;
 mod values;
 
+use std::sync::Arc;
+
+pub use postgres::Sessions;
 use rows::Rows;
 pub use values::{Arg, Ran, Row};
 
@@ -28,7 +31,7 @@ pub const NOW: [&str; 2] =
 #[derive(Clone)]
 pub enum Pool {
     Sqlite(sqlx::SqlitePool),
-    Postgres(sqlx::PgPool),
+    Postgres(sqlx::PgPool, Arc<Sessions>),
 }
 
 impl Pool {
@@ -36,7 +39,10 @@ impl Pool {
     pub async fn connection(&self) -> Result<Connection> {
         Ok(match self {
             Self::Sqlite(pool) => Connection::Sqlite(sqlite::Link::new(Box::pin(pool.acquire()).await?)),
-            Self::Postgres(pool) => Connection::Postgres(postgres::Link::new(Box::pin(pool.acquire()).await?)),
+            Self::Postgres(pool, sessions) => {
+                let connection = Box::pin(pool.acquire()).await.map_err(|error| sessions.explain(error))?;
+                Connection::Postgres(postgres::Link::new(connection, sessions.clone()))
+            }
         })
     }
 
@@ -47,7 +53,7 @@ impl Pool {
     pub async fn close(&self) {
         match self {
             Self::Sqlite(pool) => pool.close().await,
-            Self::Postgres(pool) => pool.close().await,
+            Self::Postgres(pool, _) => pool.close().await,
         }
     }
 
@@ -142,7 +148,15 @@ impl Connection {
     pub async fn lock(&mut self, keys: impl Iterator<Item = i64>) -> Result<()> {
         match self {
             Self::Sqlite(_) => Ok(()),
-            Self::Postgres(link) => link.lock(keys).await,
+            Self::Postgres(link) => link.lock(keys, "").await,
+        }
+    }
+
+    /// As [`Self::lock`], but the transaction fails with [`super::Error::Contended`] rather than wait long for anything.
+    pub async fn lock_soon(&mut self, keys: impl Iterator<Item = i64>) -> Result<()> {
+        match self {
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(link) => link.lock(keys, "SET LOCAL lock_timeout = '200ms';").await,
         }
     }
 

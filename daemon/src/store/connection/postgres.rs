@@ -5,6 +5,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -14,6 +17,7 @@ use sqlx::{Arguments, AssertSqlSafe, Executor, Postgres};
 
 use super::values::{Arg, Ran, Row, bind, unbindable};
 use super::{Change, Rows, around_batch};
+use crate::store::error::READ_ONLY;
 use crate::store::{Error, Result};
 
 /// A link that goes silent must not hold the writer, and its callers, for the minutes that TCP would take to notice.
@@ -23,9 +27,28 @@ const STRIPES: i64 = 2048;
 /// The first half of each advisory lock's key, which sets Raincheck's apart from any other program's.
 const LOCK_SPACE: i32 = i32::from_be_bytes(*b"RAIN");
 
+/// What the connections of one pool have in common.
+#[derive(Default)]
+pub struct Sessions {
+    /// Behind a pooler in transaction mode, a session keeps no settings. So every statement is in a transaction that
+    /// starts with this.
+    pub begin: Option<String>,
+    /// The latest connection was to a server that cannot be written.
+    pub is_read_only: AtomicBool,
+}
+
+impl Sessions {
+    /// A pool tries again until its time is up, and then says only that.
+    pub(super) fn explain(&self, error: sqlx::Error) -> Error {
+        if self.is_read_only.load(Relaxed) { Error::Unavailable(READ_ONLY.into()) } else { error.into() }
+    }
+}
+
 pub struct Link {
     pub connection: PoolConnection<Postgres>,
-    silent: bool,
+    sessions: Arc<Sessions>,
+    /// Why it must not be used again.
+    defect: Option<Error>,
     transaction: Transaction,
     held: Box<Held>,
 }
@@ -121,8 +144,8 @@ fn with_arrays(sql: &str, rows: Rows<'_, '_>, bound: &mut PgArguments) -> Result
 }
 
 impl Link {
-    pub fn new(connection: PoolConnection<Postgres>) -> Self {
-        Self { connection, silent: false, transaction: Transaction::None, held: Box::default() }
+    pub fn new(connection: PoolConnection<Postgres>, sessions: Arc<Sessions>) -> Self {
+        Self { connection, sessions, defect: None, transaction: Transaction::None, held: Box::default() }
     }
 
     pub fn begin(&mut self) {
@@ -130,12 +153,12 @@ impl Link {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        match self.transaction {
-            Transaction::Open => drop(self.run("COMMIT", &[]).await?),
-            _ => {
-                self.transaction = Transaction::None;
-                self.send_held().await?;
-            }
+        if self.transaction == Transaction::Unsent && (self.sessions.begin.is_none() || self.held.parts.is_empty()) {
+            self.transaction = Transaction::None;
+        }
+        self.send_held().await?;
+        if self.transaction == Transaction::Open {
+            self.send("COMMIT", None).await?;
         }
         self.transaction = Transaction::None;
         Ok(())
@@ -145,23 +168,27 @@ impl Link {
     pub async fn roll_back(&mut self) -> bool {
         *self.held = Held::default();
         let was_open = std::mem::replace(&mut self.transaction, Transaction::None) == Transaction::Open;
-        self.run(if was_open { "ROLLBACK" } else { "SELECT" }, &[]).await.is_ok()
+        self.send(if was_open { "ROLLBACK" } else { "SELECT" }, None).await.is_ok()
     }
 
-    pub async fn lock(&mut self, keys: impl Iterator<Item = i64>) -> Result<()> {
+    fn begin_sql(&self) -> &str {
+        self.sessions.begin.as_deref().unwrap_or("BEGIN;")
+    }
+
+    /// `settings` are statements to run first.
+    pub async fn lock(&mut self, keys: impl Iterator<Item = i64>, settings: &str) -> Result<()> {
         // In order, so that two nodes cannot deadlock.
         let stripes: BTreeSet<_> = keys.map(|key| key.rem_euclid(STRIPES)).collect();
         if stripes.is_empty() {
             return Ok(());
         }
         // With nothing bound, it can share a trip with `BEGIN`.
-        let begin = if self.transaction == Transaction::Unsent { "BEGIN;" } else { "" };
+        let begin = if self.transaction == Transaction::Unsent { self.begin_sql() } else { "" };
         let stripes = stripes.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
         let locks = format!("count(pg_advisory_xact_lock({LOCK_SPACE}, stripe))");
+        let sql = format!("{begin} {settings} SELECT {locks} FROM unnest('{{{stripes}}}'::int[]) AS stripe");
         self.transaction = Transaction::Open;
-        self.send(&format!("{begin} SELECT {locks} FROM unnest('{{{stripes}}}'::int[]) AS stripe"), None)
-            .await
-            .map(drop)
+        self.send(&sql, None).await.map(drop)
     }
 
     pub async fn write(&mut self, change: Change<'_>, rows: Rows<'_, '_>) -> Result<()> {
@@ -174,21 +201,34 @@ impl Link {
     pub async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Ran> {
         let mut bound = PgArguments::default();
         bind(&mut bound, args.iter().copied(), args.len())?;
-        self.send_held().await?;
-        self.send(sql, Some(bound)).await
+        self.read(sql, bound).await
     }
 
     pub async fn batch(&mut self, sql: &str, rows: Rows<'_, '_>) -> Result<Ran> {
         let mut bound = PgArguments::default();
         let sql = with_arrays(sql, rows, &mut bound)?;
+        self.read(&sql, bound).await
+    }
+
+    async fn read(&mut self, sql: &str, bound: PgArguments) -> Result<Ran> {
+        let needs_own_transaction = self.transaction == Transaction::None && self.sessions.begin.is_some();
+        if needs_own_transaction {
+            self.begin();
+        }
         self.send_held().await?;
-        self.send(&sql, Some(bound)).await
+        let ran = self.send(sql, Some(bound)).await;
+        if needs_own_transaction {
+            // After a failure, this rolls back.
+            self.commit().await?;
+        }
+        ran
     }
 
     async fn send_held(&mut self) -> Result<()> {
         if self.transaction == Transaction::Unsent {
             self.transaction = Transaction::Open;
-            self.send("BEGIN", None).await?;
+            let begin = self.begin_sql().to_owned();
+            self.send(&begin, None).await?;
         }
         if !self.held.parts.is_empty() {
             let held = std::mem::take(&mut *self.held);
@@ -199,6 +239,9 @@ impl Link {
 
     /// With no arguments, it is not prepared and kept, and may be several statements.
     async fn send(&mut self, sql: &str, bound: Option<PgArguments>) -> Result<Ran> {
+        if let Some(defect) = &self.defect {
+            return Err(defect.clone());
+        }
         let read = async {
             let mut ran = Ran::default();
             let mut results = match bound {
@@ -210,11 +253,22 @@ impl Link {
             }
             Ok(ran)
         };
-        if let Ok(result) = tokio::time::timeout(if self.silent { Duration::ZERO } else { SILENCE }, read).await {
-            return result;
-        }
-        self.silent = true;
+        let defect = match tokio::time::timeout(SILENCE, read).await {
+            Err(_) => format!("the database has not answered for {} s", SILENCE.as_secs()),
+            // A new connection may reach the primary.
+            Ok(Err(Error::Unavailable(cause))) if cause == READ_ONLY => cause,
+            Ok(result) => return result,
+        };
         self.connection.close_on_drop();
-        Err(Error::Unavailable(format!("the database has not answered for {} s", SILENCE.as_secs())))
+        Err(self.defect.insert(Error::Unavailable(defect)).clone())
+    }
+}
+
+impl Drop for Link {
+    /// sqlx does not know of the transaction, and would lend the connection out again in the middle of it.
+    fn drop(&mut self) {
+        if self.transaction == Transaction::Open {
+            self.connection.close_on_drop();
+        }
     }
 }

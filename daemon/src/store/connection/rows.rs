@@ -55,9 +55,9 @@ pub struct Layout<'a> {
     pub varying: Vec<usize>,
 }
 
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 18] = [
     "column1", "column2", "column3", "column4", "column5", "column6", "column7", "column8", "column9", "column10",
-    "column11", "column12", "column13", "column14", "column15", "column16", "column17",
+    "column11", "column12", "column13", "column14", "column15", "column16", "column17", "column18",
 ];
 
 impl<'a> Layout<'a> {

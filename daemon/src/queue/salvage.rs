@@ -1,0 +1,103 @@
+//! Checking every item of a store, and copying all that is sound to a new one.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use raincheck_common::numbers::several;
+
+use super::stored::lane_in;
+use super::{Progress, Unpacked, cause_of};
+use crate::model::{ItemId, Lane, Target, TargetKind};
+use crate::store::{Draft, Finding, Inspection, Item, State};
+
+/// So many items are read, and written, at a time; or fewer, if they come to [`TURN_BYTES`].
+const TURN: usize = 256;
+const TURN_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Findings {
+    pub sound: u64,
+    /// A line for each thing that is not.
+    pub faults: Vec<String>,
+}
+
+impl Findings {
+    pub fn summary(&self) -> String {
+        format!("{} sound, {}", several(self.sound, "item"), several(self.faults.len() as u64, "fault"))
+    }
+
+    /// Returns as much of the item as can be trusted.
+    fn judge(&mut self, finding: Finding) -> Option<Item> {
+        let (id, fault, kept) = match finding {
+            Finding::Whole(item) if Unpacked::of(&item).is_ok() => {
+                self.sound += 1;
+                return Some(item);
+            }
+            Finding::Whole(item) if Progress::decode(&item.state.progress).is_err() => {
+                (item.header.id.to_string(), "its history and credentials are damaged", Some(item))
+            }
+            Finding::Whole(item) => (item.header.id.to_string(), "its request cannot be read", None),
+            Finding::Request(item) => {
+                let unknown = || Lane { queue: "service".into(), target: Target::new(TargetKind::Service, "unknown") };
+                let state = State { lane: lane_in(&item.head).unwrap_or_else(unknown), ..item.state.clone() };
+                (
+                    item.header.id.to_string(),
+                    "its state is lost, so it may have been done",
+                    Some(Item { state, ..item }),
+                )
+            }
+            Finding::Altered(header) => (header.id.to_string(), "its request fails its checksum", None),
+            Finding::Unreadable(seq) => (ItemId::handle(seq), "its request cannot be read", None),
+        };
+        self.faults.push(format!("item {id}: {fault}"));
+        kept.map(|mut item| {
+            if !item.state.phase.is_finished() {
+                let error = format!("the store was damaged: {fault}");
+                item.state = item.state.broken(item.header.created_at, &error, cause_of(&error));
+            }
+            item.state.progress = Bytes::new();
+            item
+        })
+    }
+
+    /// Reads every item, and passes what can be trusted to `keep`.
+    async fn read<F: Future<Output = anyhow::Result<()>>>(
+        &mut self,
+        store: &Inspection,
+        keep: impl Fn(Vec<Item>) -> F,
+    ) -> anyhow::Result<()> {
+        for seqs in store.seqs().await?.chunks(TURN) {
+            let mut short: hashbrown::HashMap<_, _> = store.read_short(seqs).await?.into_iter().collect();
+            let (mut kept, mut bytes) = (Vec::new(), 0);
+            for seq in seqs {
+                let finding = if short.contains_key(seq) { short.remove(seq) } else { store.read(*seq).await? };
+                kept.extend(finding.and_then(|finding| self.judge(finding)).inspect(|item| bytes += item.size()));
+                if bytes > TURN_BYTES {
+                    keep(std::mem::take(&mut kept)).await?;
+                    bytes = 0;
+                }
+            }
+            keep(kept).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn verify(store: Inspection) -> anyhow::Result<Findings> {
+    let mut findings = Findings { sound: 0, faults: store.structural_faults().await? };
+    findings.read(&store, |_| async { Ok(()) }).await?;
+    store.close().await;
+    Ok(findings)
+}
+
+/// An item whose request is sound, but not the rest of it, is copied as a broken item.
+pub async fn salvage(store: Inspection, output: &Path) -> anyhow::Result<Findings> {
+    let (draft, mut findings) = (Draft::of_new(output)?, Findings::default());
+    let copy = &draft.open().await?;
+    findings.read(&store, |items| async move { Ok(copy.copy_in(&items).await?) }).await?;
+    findings.faults.extend(copy.finish_copy(&store).await?.iter().map(|lost| format!("{lost} cannot be read")));
+    copy.close().await;
+    store.close().await;
+    draft.publish(output).await?;
+    Ok(findings)
+}
