@@ -88,6 +88,13 @@ impl Daemon {
         self
     }
 
+    /// Adds a library to `LD_PRELOAD`.
+    pub fn preloading(self, library: impl Into<OsString>) -> Self {
+        let earlier = self.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD").map(|(_, all)| all.clone());
+        let all = earlier.into_iter().chain([library.into()]).collect::<Vec<_>>().join(" ".as_ref());
+        self.env("LD_PRELOAD", all)
+    }
+
     /// Runs it under a program that becomes it, such as `prlimit --nofile=64`.
     pub fn under(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();

@@ -21,6 +21,7 @@ pub struct Link {
 
 #[derive(Default)]
 struct State {
+    target: u16,
     cut: bool,
     delay: Duration,
     connections: Vec<(Arc<Connection>, AbortOnDropHandle<io::Result<()>>)>,
@@ -37,7 +38,7 @@ impl Link {
     pub fn to(target: u16) -> Self {
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State { target, ..State::default() }));
         let shared = state.clone();
         let server = runtime().spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -45,7 +46,7 @@ impl Link {
                 state.connections.retain(|(_, task)| !task.is_finished());
                 if !state.cut {
                     let connection = Arc::<Connection>::default();
-                    let task = tokio::spawn(carry(client, target, connection.clone(), shared.clone()));
+                    let task = tokio::spawn(carry(client, state.target, connection.clone(), shared.clone()));
                     state.connections.push((connection, AbortOnDropHandle::new(task)));
                 }
             }
@@ -67,6 +68,18 @@ impl Link {
 
     pub fn mend(&self) {
         self.state.lock().cut = false;
+    }
+
+    /// Leads new connections to another port, as a name does that has moved.
+    pub fn lead_to(&self, target: u16) {
+        self.state.lock().target = target;
+    }
+
+    /// The same, and closes the connections that are open.
+    pub fn move_to(&self, target: u16) {
+        self.cut();
+        self.lead_to(target);
+        self.mend();
     }
 
     /// Holds each piece of data for so long.

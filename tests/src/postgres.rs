@@ -28,6 +28,7 @@ pub fn on_postgres() -> bool {
 pub struct Postgres {
     folder: PathBuf,
     port: Port,
+    settings: String,
     janitor: Child,
 }
 
@@ -39,26 +40,62 @@ impl Postgres {
 
     /// `settings` are lines for `postgresql.conf`, and `files` go beside it.
     pub fn start_with(settings: &str, files: &[(&str, &str)]) -> Arc<Self> {
+        let server = Self::empty(settings);
+        server
+            .manage("initdb", &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]);
+        server.configure(files);
+        server.resume();
+        Arc::new(server)
+    }
+
+    /// A streaming replica with the same settings, which has not been started.
+    pub fn standby(&self) -> Arc<Self> {
+        let standby = Self::empty(&self.settings);
+        standby
+            .manage("pg_basebackup", &["-d", &self.url(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]);
+        standby.configure(&[]);
+        Arc::new(standby)
+    }
+
+    pub fn promote(&self) {
+        self.manage("pg_ctl", &["promote", "--wait"]);
+    }
+
+    fn empty(settings: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("raincheck-postgres-").tempdir().unwrap().keep();
         hand_over(&folder, 0o700);
         let mut janitor = as_owner("sh".as_ref());
         janitor.args(["-c", JANITOR]).arg(tool("pg_ctl")).arg(&folder).process_group(0);
         let janitor = janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let server = Self { folder, port: Port::reserve(), janitor };
+        Self { folder, port: Port::reserve(), settings: settings.into(), janitor }
+    }
 
-        server
-            .manage("initdb", &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]);
+    fn configure(&self, files: &[(&str, &str)]) {
         let settings = format!(
-            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\nmax_connections = 500\n{settings}",
-            server.port()
+            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\nmax_connections = 500\n{}",
+            self.port(),
+            self.settings
         );
         for (name, content) in [("postgresql.conf", settings.as_str())].iter().chain(files) {
-            let path = server.folder.join("data").join(name);
+            let path = self.folder.join("data").join(name);
             fs::write(&path, content).unwrap();
             hand_over(&path, 0o600);
         }
-        server.resume();
-        Arc::new(server)
+    }
+
+    /// Of the database `postgres`, which a standby has too.
+    pub fn url(&self) -> String {
+        Self::url_at(self.port())
+    }
+
+    pub fn url_at(port: u16) -> String {
+        url(port, "postgres")
+    }
+
+    /// As [`Database::sql`], in the database `postgres`.
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> String {
+        run(self.psql("postgres"), statements).ok().stdout.trim_end().to_owned()
     }
 
     pub fn port(&self) -> u16 {
@@ -183,7 +220,7 @@ fn as_owner(program: &Path) -> Command {
     command
 }
 
-fn hand_over(path: &Path, mode: u32) {
+pub(crate) fn hand_over(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     chown(path, owner().map(|user| user.uid.as_raw()), None).unwrap();
 }

@@ -77,3 +77,38 @@ fn the_store_is_for_its_owner_alone() {
         assert_eq!(daemon.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{name}");
     }
 }
+
+#[test]
+fn only_the_item_that_keeps_crashing_the_daemon_breaks() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::new(Front::new(&backend, "async").processor("max_attempts = 20")).on_sqlite().started();
+    let guilty = daemon.submit("/loans/guilty", json!({}));
+    let innocent = in_parallel(10, 1, |turn| daemon.submit(&format!("/loans/{turn}"), json!({})));
+    for crash in 1..=2 {
+        backend.wait_for(11 * crash);
+        daemon.restart();
+    }
+    daemon.warning(WarningCode::RepeatedCrashes);
+    backend.wait_for(23);
+    stays(millis(500), "one suspect runs at a time", || backend.count() == 23);
+
+    // From now on only the guilty item hangs, and other work goes on beside it.
+    let (hang, calls) = (Gate::default(), || backend.paths().iter().filter(|path| *path == "/loans/guilty").count());
+    let hangs = hang.clone();
+    backend.answer(move |call| {
+        if call.path == "/loans/guilty" {
+            hangs.wait();
+        }
+        200
+    });
+    daemon.succeeded(&daemon.submit("/loans/new", json!({})));
+    while daemon.item(&guilty).status != Status::Broken {
+        let before = calls();
+        daemon.restart();
+        until("the guilty item to run or break", || calls() > before || daemon.item(&guilty).status == Status::Broken);
+    }
+    assert!(calls() == 5 && daemon.item(&guilty).error.unwrap().contains("crashed or hung"), "{}", calls());
+    innocent.iter().for_each(|id| assert!(daemon.succeeded(id).attempts <= 4));
+    [gate, hang].iter().for_each(Gate::open);
+}

@@ -4,14 +4,14 @@
 //! | --- | --- |
 //! | `RAINCHECK_SEED` | Picks the faults and their order |
 //! | `RAINCHECK_ITEMS` | How many receipts are collected |
-//! | `RAINCHECK_KILLS`, `RAINCHECK_RELOADS` | How many of each the single daemon suffers |
-//! | `RAINCHECK_FAULTS` | How many faults the cluster suffers |
+//! | `RAINCHECK_FAULTS` | How many faults there are |
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use raincheck_common::item::Record;
 use raincheck_common::select::{Filter, Paging};
 use raincheck_tests::prelude::*;
@@ -21,6 +21,9 @@ use rand::{RngExt, SeedableRng};
 
 const CALLERS: u64 = 32;
 const KEYS_A_CALLER: u64 = 8;
+/// The attempts that one node can have under way: those in the queue's 32 slots, and as many whose ends are unwritten.
+const IN_HAND: u64 = 64;
+const HOUR: i64 = 3600;
 
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -54,8 +57,24 @@ fn insist(nodes: &[Daemon], caller: u64, turn: u64) -> String {
     })
 }
 
-/// Collects receipts, with the faults spread evenly among them, and then audits what became of each.
-fn endure(nodes: &[Daemon], backend: &Backend, faults: u64, mut fault: impl FnMut(u64)) {
+/// Each kind equally often, in a seeded order.
+fn plan<Kind: Copy>(kinds: &[Kind], count: u64) -> (Vec<Kind>, StdRng) {
+    let mut random = StdRng::seed_from_u64(setting("RAINCHECK_SEED", 1));
+    let mut faults: Vec<_> = kinds.iter().copied().cycle().take(setting("RAINCHECK_FAULTS", count) as usize).collect();
+    faults.shuffle(&mut random);
+    (faults, random)
+}
+
+/// Collects receipts, with the faults spread evenly among them, and then audits what became of each. `calm` ends the
+/// faults, and returns how many times a node has been stopped or cut off, which is all that excuses a repeat.
+fn endure<Kind: Copy>(
+    nodes: &[Daemon],
+    backend: &Backend,
+    plan: &[Kind],
+    mut fault: impl FnMut(Kind),
+    calm: impl FnOnce() -> u64,
+) {
+    let faults = plan.len() as u64;
     let turns = setting("RAINCHECK_ITEMS", 4000).div_ceil(CALLERS);
     let stretch = (turns * CALLERS).div_ceil(faults + 2);
     let (begun, allowed, start) = (AtomicU64::new(0), AtomicU64::new(2 * stretch), Instant::now());
@@ -70,25 +89,28 @@ fn endure(nodes: &[Daemon], backend: &Backend, faults: u64, mut fault: impl FnMu
         let callers: Vec<_> = (0..CALLERS)
             .map(|caller| scope.spawn(move || (0..turns).map(|turn| call(caller, turn)).collect::<Vec<_>>()))
             .collect();
-        for number in 0..faults {
+        for (number, kind) in (0..).zip(plan) {
             while begun.load(Relaxed) < (number + 1) * stretch && !callers.iter().any(|caller| caller.is_finished()) {
                 sleep(millis(1));
             }
-            fault(number);
+            fault(*kind);
             allowed.fetch_add(stretch, Relaxed);
         }
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
+    let stops = calm();
     nodes.iter().for_each(Daemon::wait_until_ready);
     let records = drained(&nodes[0], backend);
     let calls = backend.calls();
     audit(&receipts, &records, &calls);
     let unknown = records.values().flat_map(|record| &record.history).filter(|entry| entry.verdict == Verdict::Unknown);
-    let (receipts, items, calls, unknown) = (receipts.len(), records.len(), calls.len(), unknown.count());
+    let repeats = calls.iter().filter(|call| status_for(call) == 200).count() - records.len();
+    let (receipts, items, unknown) = (receipts.len(), records.len(), unknown.count());
     println!(
-        "{faults} faults, {receipts} receipts, {items} items, {calls} calls, {unknown} unknown, {:.0?}",
+        "{faults} faults, {stops} stops, {receipts} receipts, {items} items, {unknown} unknown, {repeats} repeats, {:.0?}",
         start.elapsed()
     );
+    assert!(repeats <= unknown && unknown as u64 <= stops * IN_HAND);
 }
 
 /// The backlog may take as long as it needs, but not stand still.
@@ -146,57 +168,166 @@ fn audit(receipts: &[String], records: &HashMap<String, Record>, calls: &[Call])
     }
 }
 
-#[test]
-fn kills_and_reloads_under_load_lose_no_receipt() {
-    let mut random = StdRng::seed_from_u64(setting("RAINCHECK_SEED", 1));
-    let (kills, reloads) = (setting("RAINCHECK_KILLS", 8), setting("RAINCHECK_RELOADS", 2));
-    let mut is_kill: Vec<_> = (0..kills + reloads).map(|number| number < kills).collect();
-    is_kill.shuffle(&mut random);
+#[derive(Clone, Copy)]
+enum OnOneNode {
+    Kill,
+    PowerCut,
+    FailedSync,
+    SlowSync,
+    FullDisk,
+    ClockStep,
+    Reload,
+}
 
-    let backend = Backend::start();
+/// With no clock, it must not be stepped.
+fn endure_on_sqlite(kinds: &[OnOneNode], count: u64, clock: Option<Clock>) {
+    let ((faults, mut random), backend) = (plan(kinds, count), Backend::start());
     let front = front(&backend);
-    let nodes = [Daemon::start(&front)];
-    endure(&nodes, &backend, kills + reloads, |_| {
-        if is_kill.pop().unwrap() {
+    let (daemon, disk) = Disk::under(clock.iter().fold(Daemon::new(&front), |daemon, clock| clock.mislead(daemon)));
+    let nodes = [daemon.started()];
+    let (daemon, stops, is_calm) = (&nodes[0], Mutex::new(0), AtomicBool::new(false));
+    let start_again = |stop: &mut dyn FnMut() -> bool| {
+        let mut stops = stops.lock();
+        if stop() {
+            *stops += 1;
+            daemon.launch();
+        }
+    };
+    let fault = |kind| {
+        let mut stop_then = |after: &mut dyn FnMut(&mut StdRng)| {
             sleep(Duration::from_micros(random.random_range(0..5000)));
-            nodes[0].restart();
-        } else {
-            nodes[0]
-                .reload(front.clone().and(format!("[queue.service]\nconcurrency = {}", random.random_range(8..64))));
+            start_again(&mut || {
+                daemon.kill();
+                after(&mut random);
+                true
+            });
+        };
+        let for_a_while = |flag| {
+            [true, false].into_iter().for_each(|is_on| {
+                disk.set(flag, is_on);
+                sleep(millis(if is_on { 300 } else { 0 }));
+            })
+        };
+        match kind {
+            OnOneNode::Kill => stop_then(&mut |_| {}),
+            OnOneNode::PowerCut => stop_then(&mut |random| disk.cut_power(daemon, || random.random())),
+            OnOneNode::FailedSync => disk.fail_next_sync(if random.random() { STORE } else { LOG }),
+            OnOneNode::SlowSync => for_a_while("slow"),
+            OnOneNode::FullDisk => for_a_while("full"),
+            OnOneNode::ClockStep => clock.as_ref().unwrap().set_ahead(random.random_range(-2..=2) * HOUR),
+            OnOneNode::Reload => {
+                daemon.configure(
+                    front.clone().and(format!("[queue.service]\nconcurrency = {}", random.random_range(8..=32))),
+                );
+                // It may be stopping for an earlier fault.
+                daemon.command("reload");
+            }
+        }
+        until("the daemon to be ready", || daemon.is_ready());
+    };
+    let calm = || {
+        is_calm.store(true, Relaxed);
+        [STORE, LOG].into_iter().for_each(|file| disk.set(&format!("{file}.fail"), false));
+        // A failed sync may have yet to stop it.
+        let has_failed_syncs = kinds.iter().any(|kind| matches!(kind, OnOneNode::FailedSync));
+        start_again(&mut || has_failed_syncs.then(|| disk.cut_power(daemon, || false)).is_some());
+        *stops.lock()
+    };
+    scope(|scope| {
+        let run = scope.spawn(|| endure(&nodes, &backend, &faults, fault, calm));
+        // As systemd would.
+        while !run.is_finished() {
+            start_again(&mut || !is_calm.load(Relaxed) && daemon.exit_status().is_some());
+            sleep(millis(10));
         }
     });
+    run(daemon.program(&["verify"]), "").ok();
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
-fn three_nodes_lose_no_receipt_and_keep_order_through_kills_freezes_cuts_and_crashes() {
-    let mut random = StdRng::seed_from_u64(setting("RAINCHECK_SEED", 1));
-    let (backend, database) = (Backend::start(), Postgres::start().database());
-    let links = [(); 3].map(|()| Link::to(database.server().port()));
+fn kills_and_disk_faults_under_load_lose_no_receipt() {
+    use OnOneNode::*;
+    endure_on_sqlite(&[Kill, PowerCut, FailedSync, SlowSync, FullDisk, Reload], 18, None);
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn one_node_loses_strands_and_reorders_nothing_through_every_fault() {
+    use OnOneNode::*;
+    endure_on_sqlite(&[Kill, PowerCut, FailedSync, SlowSync, FullDisk, ClockStep, Reload], 28, Some(Clock::ahead(0)));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn faults_that_do_not_stop_the_daemon_repeat_nothing() {
+    use OnOneNode::*;
+    endure_on_sqlite(&[SlowSync, FullDisk, ClockStep, Reload], 16, Some(Clock::ahead(0)));
+}
+
+#[derive(Clone, Copy)]
+enum OnThreeNodes {
+    Kill,
+    Freeze,
+    CutLink,
+    DatabaseCrash,
+    Failover,
+    ClockStep,
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and faketime"]
+fn three_nodes_lose_strand_and_reorder_nothing_through_every_fault() {
+    use OnThreeNodes::*;
+    let (faults, mut random) = plan(&[Kill, Freeze, CutLink, DatabaseCrash, Failover, ClockStep], 12);
+    let (backend, clock) = (Backend::start(), Clock::ahead(0));
+    let resume = |server: &Postgres| server.resume_with(&clock.environment());
+    let mut primary = Postgres::start_with(
+        "synchronous_standby_names = '*'\nwal_keep_size = 256\nwal_retrieve_retry_interval = 100",
+        &[],
+    );
+    primary.crash();
+    resume(&primary);
+    let mut standby = primary.standby();
+    resume(&standby);
+    let links = [(); 3].map(|()| Link::to(primary.port()));
     let nodes = [0, 1, 2].map(|number| {
-        let node = Daemon::new(front(&backend)).node(&format!("n{number}"), &database);
-        node.setting(&format!("lease = '3s'\nstore = '{}'", database.url_at(links[number].port()))).started()
+        let store = Postgres::url_at(links[number].port());
+        Daemon::new(front(&backend)).setting(&format!("node = 'n{number}'\nlease = '2s'\nstore = '{store}'")).started()
     });
-    endure(&nodes, &backend, setting("RAINCHECK_FAULTS", 8), |number| {
-        // Some faults end within the three-second lease and some outlast it.
-        let (victim, span) = (random.random_range(0..3), millis(random.random_range(100..5000)));
-        match number % 4 {
-            0 => nodes[victim].restart(),
-            1 => {
+    let fault = |kind| {
+        // Some faults end within the two-second lease and some outlast it.
+        let (victim, span) = (random.random_range(0..3), millis(random.random_range(100..3500)));
+        match kind {
+            Kill => nodes[victim].restart(),
+            Freeze => {
                 nodes[victim].signal(Signal::SIGSTOP);
                 sleep(span);
                 nodes[victim].signal(Signal::SIGCONT);
             }
-            2 => {
+            CutLink => {
                 links[victim].cut();
                 sleep(span);
                 links[victim].mend();
             }
-            _ => {
-                database.server().crash();
-                sleep(span / 2);
-                database.server().resume();
+            DatabaseCrash => {
+                primary.crash();
+                resume(&primary);
             }
+            Failover => {
+                primary.crash();
+                links.iter().for_each(|link| link.move_to(standby.port()));
+                standby.promote();
+                let next = standby.standby();
+                resume(&next);
+                primary = std::mem::replace(&mut standby, next);
+            }
+            ClockStep => clock.set_ahead(random.random_range(-2..=2) * HOUR),
         }
+    };
+    let stops = faults.iter().map(|kind| match kind {
+        Kill | Freeze | CutLink => 1,
+        DatabaseCrash | Failover => 3,
+        ClockStep => 0,
     });
+    endure(&nodes, &backend, &faults, fault, || stops.sum());
 }

@@ -67,14 +67,11 @@ fn the_log_stays_bounded_and_pruned_space_is_used_again() {
 #[ignore = "needs unshare and the right to mount"]
 fn on_a_disk_that_others_have_filled_deleting_items_makes_room() {
     let backend = Backend::start();
-    let daemon = Daemon::new(Front::new(&backend, "async"));
-    let disk = daemon.path("disk").display().to_string();
-    let mount = format!("mkdir {disk} && mount -t tmpfs -o size=128m tmpfs {disk} && exec \"$0\" \"$@\"");
-    let daemon =
-        daemon.setting("store = 'sqlite:disk/raincheck.db'").under(&["unshare", "-rm", "sh", "-c", &mount]).started();
+    let daemon = crate::disk::on_a_disk_of("128m", Daemon::new(Front::new(&backend, "async"))).started();
     daemon.ask("queues pause service");
     in_parallel(130, 4, |_| post(&daemon, 100_000).receipt());
-    let mut hog = fs::File::create(format!("/proc/{}/root{disk}/hog", daemon.pid())).unwrap();
+    let mut hog =
+        fs::File::create(format!("/proc/{}/root{}", daemon.pid(), daemon.path("disk/hog").display())).unwrap();
     while hog.write_all(&[1; 4096]).is_ok() {}
 
     until("a refusal", || post(&daemon, 100_000).status == 503);

@@ -208,7 +208,7 @@ fn statistics_that_say_it_is_empty_do_not_make_postgres_read_a_whole_table() {
             running.iter().zip([Phase::Succeeded, Phase::Waiting].repeat(4)).map(|(state, to)| finish(state, to));
         commit(&store, &ends.chain([accept(&follower)]).collect::<Vec<_>>(), 0).await.unwrap();
         let seqs: Vec<_> = running.iter().map(|state| state.seq).collect();
-        assert_eq!(store.load_some(&seqs, 1 << 20).await.unwrap().1.len(), 8);
+        assert_eq!(store.load_some(&seqs, 1 << 20).await.unwrap().found.len(), 8);
         assert_eq!(store.still_pending(&seqs).await.unwrap().len(), 4);
         assert!(set_phase(&store, seqs[1], Some(Phase::Cancelled), false).await);
         assert!(set_phase(&store, seqs[3], None, false).await);

@@ -107,7 +107,7 @@ fn a_request_that_crosses_the_shutdown_is_answered() {
     let (mut new, mut used) = (daemon.raw(), daemon.raw());
     used.send(REQUEST).reply().receipt();
     daemon.signal(Signal::SIGTERM);
-    until("it to stop listening", || std::net::TcpStream::connect(daemon.address()).is_err());
+    until("it to close connections", || daemon.raw().send(REQUEST).reply().has("connection"));
     // Held still, so that the test's own pace does not count against its linger.
     daemon.signal(Signal::SIGSTOP);
     for caller in [&mut new, &mut used] {
@@ -118,6 +118,36 @@ fn a_request_that_crosses_the_shutdown_is_answered() {
         assert_eq!((reply.status, reply.header("connection")), (202, "close"));
     }
     assert!(daemon.wait_for_exit().success());
+}
+
+#[test]
+fn new_callers_are_served_while_a_stop_waits_for_a_slow_request() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::start(Front::new(&backend, "sync"));
+    let slow = daemon.loan().spawn();
+    backend.wait_for(1);
+    backend.always(200);
+    daemon.signal(Signal::SIGTERM);
+    stays(millis(2500), "callers are served", || daemon.raw().send(REQUEST).reply().status == 200);
+    gate.open();
+    assert_eq!((slow.join().unwrap().status, daemon.wait_for_exit().code()), (200, Some(0)));
+}
+
+#[test]
+fn systemd_is_asked_to_hold_the_socket_and_to_drop_one_that_is_no_longer_wanted() {
+    let daemon = Daemon::new("");
+    let (path, old) = (daemon.path("notify"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let manager = UnixDatagram::bind(&path).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let daemon = daemon.env("NOTIFY_SOCKET", path).env("FDSTORE", "8").env("LISTEN_FDNAMES", "raincheckd-old");
+    let _activated = Activated::start(&daemon, &old);
+    let hear = || {
+        let mut message = [0; 1024];
+        manager.recv(&mut message).map(|length| String::from_utf8_lossy(&message[..length]).into_owned()).unwrap()
+    };
+    let kept = format!("FDSTORE=1\nFDNAME=raincheckd-127.0.0.1_{}\n", daemon.address().port());
+    assert_eq!([hear(), hear()], ["FDSTOREREMOVE=1\nFDNAME=raincheckd-old\n", &kept]);
 }
 
 #[test]
