@@ -4,6 +4,13 @@ ALTER TABLE items ADD COLUMN checksum BIGINT;
 ALTER TABLE unfinished ADD COLUMN wait BIGINT;
 ALTER TABLE finished ADD COLUMN wait BIGINT;
 
+CREATE TABLE corrections (
+    seq          BIGINT PRIMARY KEY,
+    set_at       BIGINT NOT NULL,
+    original_at  BIGINT NOT NULL,
+    corrected_at BIGINT NOT NULL
+);
+
 CREATE TABLE unreadable (
     seq BIGINT PRIMARY KEY
 );

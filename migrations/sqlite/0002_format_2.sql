@@ -7,6 +7,14 @@ ALTER TABLE items ADD COLUMN checksum INTEGER;
 ALTER TABLE unfinished ADD COLUMN wait INTEGER;
 ALTER TABLE finished ADD COLUMN wait INTEGER;
 
+-- Due times that were corrected after the clock stepped back. If that step is undone, so is the correction.
+CREATE TABLE corrections (
+    seq          INTEGER PRIMARY KEY,
+    set_at       INTEGER NOT NULL,
+    original_at  INTEGER NOT NULL,
+    corrected_at INTEGER NOT NULL
+) STRICT;
+
 -- Items with a row on or beside a page that cannot be read. Claims and operators' actions pass over them.
 CREATE TABLE unreadable (
     seq INTEGER PRIMARY KEY

@@ -34,6 +34,7 @@ pub async fn recover_strays(engine: &Engine) -> store::Result<usize> {
 async fn settle(engine: &Engine, attempts: Vec<(i64, i64, Loss)>) -> store::Result<usize> {
     let (queue, runtime) = (&engine.queue, engine.runtime.load_full());
     let (mut writes, mut suspects) = (Vec::with_capacity(attempts.len()), 0);
+    let halted = if attempts.is_empty() { None } else { queue.store.halted_run().await? };
     for (seq, fence, loss) in attempts {
         let item = match queue.store.peek(seq).await {
             Ok(Some(stored)) if (stored.item.state.phase, stored.item.state.fence) == (Phase::Running, fence) => {
@@ -46,6 +47,7 @@ async fn settle(engine: &Engine, attempts: Vec<(i64, i64, Loss)>) -> store::Resu
             }
             Err(error) => return Err(error),
         };
+        let loss = if item.state.runner.is_some_and(|(run, _)| Some(run) == halted) { Loss::Halt } else { loss };
         writes.push(match Unpacked::of(&item) {
             Ok(content) => {
                 let mut work = Work { header: item.header, state: item.state, content };

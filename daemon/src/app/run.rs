@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::FutureExt;
 use raincheck_common::text::visible;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::listeners::{Inherited, Listeners};
@@ -21,7 +21,7 @@ use crate::control::{self, Controller, Socket};
 use crate::limits::threads::Threads;
 use crate::monitor::{self, Monitor};
 use crate::queue::Queue;
-use crate::store::{Halt, Store};
+use crate::store::Store;
 use crate::{ingress, limits};
 
 /// After the grace, for abandoned attempts to be written down as such.
@@ -64,7 +64,8 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     duties.spawn(systemd::feed_watchdog(threads.handles()));
     let serving =
         tokio::spawn(ingress::serve(engine.clone(), ingress::Doors { http, https, outlive_daemon }, threads.rota()));
-    let mut upkeep = tokio::spawn(store.clone().maintain());
+    let closing = CancellationToken::new();
+    let mut upkeep = tokio::spawn(store.clone().maintain(closing.clone()));
     let (kind, location) = store.describe();
     tracing::info!("node {} is serving on {}, with the {kind} store {location}", settings.node, settings.listen.0);
     systemd::ready();
@@ -73,7 +74,7 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
         tokio::select! {
             _ = terminate.recv() => break None,
             _ = interrupt.recv() => break None,
-            halt = &mut upkeep => break Some(halt?),
+            halt = &mut upkeep => break halt?.err(),
             _ = hangup.recv() => drop(tokio::spawn(reload(controller.clone()))),
             // Without one of its duties the daemon would look alive and do nothing.
             Some(ended) = duties.join_next() => anyhow::bail!("a task that should never end has: {ended:?}"),
@@ -83,12 +84,17 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     tracing::info!("stopping");
     let grace = engine.runtime.load().config.daemon.shutdown_grace.0;
     // Attempts cannot finish if their ends cannot be written.
-    let grace = if matches!(halt, Some(Halt::Sealed(_))) { grace.min(LAST_WORDS) } else { grace };
+    let grace = if halt.is_some() { grace.min(LAST_WORDS) } else { grace };
     stop(&engine, &controller, &attempts, serving, grace).await;
     duties.shutdown().await;
+    closing.cancel();
+    match halt {
+        Some(halt) => return Err(halt.into()),
+        // It has no time limit, because it may be writing the only copy of a store that has just been deleted.
+        None => upkeep.await??,
+    }
     _ = timeout(LAST_WORDS, store.close()).await;
-    let halt = halt.or_else(|| upkeep.now_or_never()?.ok());
-    halt.map_or(Ok(()), |halt| Err(halt.into()))
+    Ok(())
 }
 
 /// Starts all that runs for as long as the daemon does.
@@ -100,6 +106,7 @@ async fn start_duties(
     let engine = steering.engine.clone();
     let store = engine.queue.store.clone();
     let monitor = Monitor::new(steering.clone());
+    _ = store.undo_corrections(store.clock.now()).await;
     steering.refresh().await?;
     if let (Some(outgoing), Some(incoming)) = (store.wakeups(), store.wakeups()) {
         monitor::heartbeat(&monitor, lease).await?;

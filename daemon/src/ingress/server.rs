@@ -41,8 +41,9 @@ const MAX_STREAMS: u32 = 200;
 /// When the daemon stops, a request may already be on its way over a connection that looks idle. This is its time to
 /// arrive.
 const LINGER: Duration = Duration::from_secs(1);
-/// When the daemon stops, how long new callers may be kept waiting for those before them.
-const PAUSE: Duration = Duration::from_millis(500);
+/// When the daemon stops, how long new callers may be kept waiting for those before them: at first, and if steady traffic
+/// has made that too short.
+const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 /// For a caller past the limit to ask, and be told so.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// What an HTTP/2 caller may send ahead of its being read, on one stream. A connection's is four times this.
@@ -78,6 +79,7 @@ pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker
     }
     let deadline = engine.stop_by.get().copied().unwrap_or_else(Instant::now);
     round.close();
+    let mut pause = PAUSES[0];
     while Instant::now() < deadline && !round.is_empty() {
         let earlier = std::mem::take(&mut round);
         loop {
@@ -87,7 +89,8 @@ pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker
             }
         }
         round.close();
-        _ = timeout(PAUSE, round.wait()).await;
+        _ = timeout(pause, round.wait()).await;
+        pause = (pause * 2).min(PAUSES[1]);
     }
     // Closing a listener would reset the connections that the kernel has already made.
     while !doors.outlive_daemon

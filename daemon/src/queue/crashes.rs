@@ -18,6 +18,12 @@ const PATIENCE: Duration = Duration::from_millis(250);
 
 static TURN: Semaphore = Semaphore::const_new(1);
 
+/// For a suspect that was running alone. If it ran first thing after each start, a daemon that is failing soon after each
+/// start for some other reason would seem to be failing because of it.
+pub fn pause_after(crashes: u32) -> Option<Duration> {
+    (crashes > TO_SUSPECT).then(|| Duration::from_secs(1 << (crashes - TO_SUSPECT - 1).min(2)))
+}
+
 impl Progress {
     pub fn is_suspect(&self) -> bool {
         self.crashes >= TO_SUSPECT

@@ -6,13 +6,16 @@ use bytes::Bytes;
 use raincheck_common::numbers::several;
 
 use super::stored::lane_in;
-use super::{Progress, Unpacked, cause_of};
+use super::work::chain_of;
+use super::{Progress, Unpacked, Work, cause_of};
 use crate::model::{ItemId, Lane, Target, TargetKind};
-use crate::store::{Draft, Finding, Inspection, Item, State};
+use crate::store::{Draft, Finding, Header, Inspection, Item, Order, State};
 
 /// So many items are read, and written, at a time; or fewer, if they come to [`TURN_BYTES`].
 const TURN: usize = 256;
 const TURN_BYTES: usize = 16 << 20;
+
+const UNREADABLE: &str = "its request cannot be read";
 
 #[derive(Default)]
 pub struct Findings {
@@ -36,18 +39,17 @@ impl Findings {
             Finding::Whole(item) if Progress::decode(&item.state.progress).is_err() => {
                 (item.header.id.to_string(), "its history and credentials are damaged", Some(item))
             }
-            Finding::Whole(item) => (item.header.id.to_string(), "its request cannot be read", None),
+            Finding::Whole(item) => (item.header.id.to_string(), UNREADABLE, placeholder(item.header.id, item.state)),
             Finding::Request(item) => {
-                let unknown = || Lane { queue: "service".into(), target: Target::new(TargetKind::Service, "unknown") };
-                let state = State { lane: lane_in(&item.head).unwrap_or_else(unknown), ..item.state.clone() };
-                (
-                    item.header.id.to_string(),
-                    "its state is lost, so it may have been done",
-                    Some(Item { state, ..item }),
-                )
+                (item.header.id.to_string(), "its state is lost, so it may have been done", revived(item))
             }
-            Finding::Altered(header) => (header.id.to_string(), "its request fails its checksum", None),
-            Finding::Unreadable(seq) => (ItemId::handle(seq), "its request cannot be read", None),
+            Finding::Altered(Item { header, state, .. }) => {
+                (header.id.to_string(), "its request fails its checksum", placeholder(header.id, state))
+            }
+            Finding::Unreadable(seq, state) => {
+                let id = ItemId { seq, secret: rand::random() };
+                (ItemId::handle(seq), UNREADABLE, state.and_then(|state| placeholder(id, state)))
+            }
         };
         self.faults.push(format!("item {id}: {fault}"));
         kept.map(|mut item| {
@@ -81,6 +83,29 @@ impl Findings {
         }
         Ok(())
     }
+}
+
+/// Holds the place of a lost request in its ordering key, so that later items wait for an operator. No service has its
+/// target's name, so it is never sent.
+fn placeholder(id: ItemId, state: State) -> Option<Item> {
+    state.order.filter(|_| !state.phase.is_finished())?;
+    let header = Header { id, created_at: state.at, dedupe: None, order_key: None };
+    let state = State { lane: Lane { target: lost_target(), ..state.lane }, ..state };
+    Some(Work { header, state, content: Unpacked::default() }.pack())
+}
+
+fn lost_target() -> Target {
+    Target::new(TargetKind::Service, "(lost)")
+}
+
+/// Gives an item whose state is lost its lane and its place again, from its request.
+fn revived(mut item: Item) -> Option<Item> {
+    let package = Unpacked::of(&item).ok()?.facts.package;
+    let lane = lane_in(&item.head).unwrap_or_else(|| Lane { queue: "service".into(), target: lost_target() });
+    let scope = package.as_ref().filter(|_| lane.target.kind() != TargetKind::Connector).unwrap_or(&lane.target.0);
+    let order = |key: &String| Order { chain: chain_of(scope, key), place: Some(item.state.seq) };
+    item.state = State { order: item.header.order_key.as_ref().map(order), lane, ..item.state };
+    Some(item)
 }
 
 pub async fn verify(store: Inspection) -> anyhow::Result<Findings> {

@@ -24,11 +24,17 @@ pub struct Keys {
     pub dedupe: Option<Digest>,
 }
 
+pub(super) fn chain_of(scope: &str, key: &str) -> i64 {
+    u128::from_be_bytes(digest([scope.as_bytes(), key.as_bytes()])) as i64
+}
+
 /// Why nobody will end an attempt that the store has as running.
 #[derive(Clone, Debug)]
 pub enum Loss {
     /// Its node has died, or lost its lease. The name may be unknown.
     Crash { node: Option<String> },
+    /// The daemon had to stop for a fault of its store, which no item can have caused.
+    Halt,
     /// This node ended it, and the store has forgotten that.
     Failover,
 }
@@ -46,8 +52,7 @@ impl Work {
     pub fn new(plan: &Plan, id: ItemId, queue: Name, request: Request, facts: Facts, keys: Keys, now: Millis) -> Self {
         // A service's key is its package's; a queued call's is its connector's.
         let scope = plan.package.as_deref().unwrap_or(&plan.target.0);
-        let chain = |key: &String| u128::from_be_bytes(digest([scope.as_bytes(), key.as_bytes()])) as i64;
-        let order = keys.order.as_ref().map(|key| Order { chain: chain(key), place: None });
+        let order = keys.order.as_ref().map(|key| Order { chain: chain_of(scope, key), place: None });
         let facts = Facts { break_on_unknown: plan.processor.on_unknown == OnUnknown::Break, ..facts };
         Self {
             header: Header { id, created_at: now, dedupe: keys.dedupe, order_key: keys.order },
@@ -80,7 +85,7 @@ impl Queue {
         self.ended(before, work, calls)
     }
 
-    /// As [`Self::settle`], for an attempt that nobody will end. The backend is not at fault, so there is no backoff.
+    /// As [`Self::settle`], for an attempt that nobody will end. The backend is not at fault, so its backoff is not used.
     pub fn settle_orphan(&self, config: &Config, work: &mut Work, loss: &Loss) -> Write {
         let (before, progress) = (work.state.clone(), &work.content.progress);
         if !work.may_have_begun() {
@@ -90,7 +95,7 @@ impl Queue {
         let is_guilty = crashes >= crashes::TO_BREAK;
         let error = match loss {
             _ if is_guilty => "the daemon crashed or hung each time that this item ran",
-            Loss::Crash { .. } => "the node stopped during the attempt",
+            Loss::Crash { .. } | Loss::Halt => "the node stopped during the attempt",
             Loss::Failover => "the database lost the attempt's outcome",
         };
         let checkpoint = progress.checkpoint.clone().unwrap_or_default();
@@ -99,7 +104,10 @@ impl Queue {
         let calls = self.advance(config, config.plans.get(&before.lane.target).map(|plan| &**plan), work, outcome);
         work.content.progress.crashes = crashes;
         if work.state.phase == Phase::Waiting {
-            (work.state.at, work.state.wait) = (before.at, Some(0));
+            match crashes::pause_after(crashes) {
+                Some(pause) => work.state.set_due(self.now(), millis(pause)),
+                None => (work.state.at, work.state.wait) = (before.at, Some(0)),
+            }
         }
         if let (Some(entry), Loss::Crash { node: Some(node) }) = (work.content.progress.history.last_mut(), loss) {
             node.clone_into(&mut entry.node);

@@ -73,9 +73,16 @@ impl Clock {
 
 impl Store {
     pub async fn sync_clock(&self) -> Result<()> {
-        let mut db = self.housekeepers.connection().await?;
-        let asked = Instant::now();
-        self.clock.sync(db.now().await?, asked);
+        let (truth, asked) = {
+            let mut db = self.housekeepers.connection().await?;
+            let asked = Instant::now();
+            (db.now().await?, asked)
+        };
+        // Before the step is followed, or the items would be due at once. A store that is full must not stop the clock.
+        if truth > self.clock.now() + STEP {
+            _ = self.undo_corrections(truth).await;
+        }
+        self.clock.sync(truth, asked);
         Ok(())
     }
 
@@ -91,24 +98,51 @@ impl Store {
             );
             self.keep_house(&sql, &[]).await?;
         }
-        let is_stranded = format!("phase + 0 < 3 AND at - wait > (SELECT {now}) + {STEP}");
+        let is_stranded = |now: &str| format!("phase + 0 < 3 AND at - wait > {now} + {STEP}");
         let look = format!(
-            "SELECT max(seq), count(CASE WHEN {is_stranded} THEN 1 END)
-             FROM (SELECT seq, phase, at, wait FROM unfinished WHERE seq > $1 ORDER BY seq LIMIT {WINDOW}) AS part"
+            "SELECT max(seq), count(CASE WHEN {} THEN 1 END)
+             FROM (SELECT seq, phase, at, wait FROM unfinished WHERE seq > $1 ORDER BY seq LIMIT {WINDOW}) AS part",
+            is_stranded(&format!("(SELECT {now})"))
         );
-        let correct =
-            format!("UPDATE unfinished SET at = (SELECT {now}) + wait WHERE seq > $1 AND seq <= $2 AND {is_stranded}");
+        let stranded = format!("seq > $1 AND seq <= $2 AND {}", is_stranded("$3"));
+        let remember = format!(
+            "INSERT INTO corrections SELECT seq, at - wait, at, $3 + wait FROM unfinished WHERE {stranded} AND wait > {STEP}
+             ON CONFLICT (seq) DO UPDATE SET corrected_at = excluded.corrected_at"
+        );
+        let correct = format!("UPDATE unfinished SET at = $3 + wait WHERE {stranded}");
         let (mut after, mut moved) = (i64::MIN, 0);
         while let Some(row) = self.readers.fetch(&look, &[after.into()]).await?.pop()
             && let Some(last) = row.get::<Option<i64>>(0)?
         {
             if row.get::<i64>(1)? > 0 {
-                let work = async |tx: &mut Transaction| tx.db.execute(&correct, &[after.into(), last.into()]).await;
+                let work = async |tx: &mut Transaction| {
+                    let args = [after.into(), last.into(), tx.db.now().await?.into()];
+                    tx.db.execute(&remember, &args).await?;
+                    tx.db.execute(&correct, &args).await
+                };
                 moved += self.transact_in_bulk(work).await?.0;
             }
             after = last;
         }
         Ok(moved)
+    }
+
+    /// The step back may itself have been the mistake, as when a machine starts before it knows the time. So an item gets
+    /// its due time back once the clock has returned to when that was set.
+    pub async fn undo_corrections(&self, now: Millis) -> Result<()> {
+        let (reached, args) = ("FROM corrections WHERE set_at <= $1", [(now + STEP).into()]);
+        if self.housekeepers.fetch(&format!("SELECT 1 {reached} LIMIT 1"), &args).await?.is_empty() {
+            return Ok(());
+        }
+        let work = async |tx: &mut Transaction| {
+            let sql = format!(
+                "UPDATE unfinished SET at = c.original_at FROM (SELECT * {reached}) AS c
+                 WHERE unfinished.seq = c.seq AND at = c.corrected_at AND phase + 0 < 3"
+            );
+            tx.db.execute(&sql, &args).await?;
+            tx.db.execute(&format!("DELETE {reached}"), &args).await
+        };
+        self.transact(work).await.map(drop)
     }
 }
 

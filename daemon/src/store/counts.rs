@@ -80,7 +80,7 @@ impl Store {
                 lane.earliest_due = lane.earliest_due.or(row.get(4)?);
             }
         }
-        self.backlog.set(counts.values().map(LaneCount::depth).sum());
+        counts.iter().for_each(|(lane, count)| self.backlog.set(lane, count.depth()));
         Ok(counts)
     }
 

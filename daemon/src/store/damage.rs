@@ -57,30 +57,36 @@ impl Store {
         self.readers.fetch(&sql, &args).await?.iter().map(|row| row.get(0)).collect()
     }
 
-    /// Leaves these items as they are until the store is salvaged.
-    pub async fn pass_over(&self, seqs: &[i64]) -> Result<()> {
+    /// Leaves these items as they are until the store is salvaged. Returns how many were not so already.
+    pub async fn pass_over(&self, seqs: &[i64]) -> Result<u64> {
         let sql = "INSERT INTO unreadable SELECT * FROM {batch} WHERE true ON CONFLICT DO NOTHING";
         let rows = seqs.iter().map(|seq| [(*seq).into()]).collect();
-        self.transact(async |tx| tx.db.batch(sql, rows).await).await.map(drop)
+        Ok(self.transact(async |tx| tx.db.batch(sql, rows).await).await?.0.changed)
     }
 
     /// If an item cannot be read, takes it out of the way of the others, and breaks it if its state is still readable.
-    /// `None` if there is nothing wrong with it.
+    /// `None` if that has changed nothing.
     pub async fn set_aside_if_unreadable(&self, seq: i64) -> Result<Option<Effects>> {
         if unless_damaged(self.load(seq).await)?.is_some() {
             return Ok(None);
         }
-        self.pass_over(&[seq]).await?;
+        let is_new = self.pass_over(&[seq]).await? > 0;
+        // Its progress may be what is damaged, so that is neither read nor written.
         let work = async |tx: &mut Transaction| {
             let (columns, locked) = (State::COLUMNS, tx.db.either("", "FOR UPDATE"));
-            let sql = format!("SELECT {columns}, s.progress FROM unfinished s WHERE seq = $1 AND phase < 2 {locked}");
+            let sql = format!("SELECT {columns}, NULL FROM unfinished s WHERE seq = $1 AND phase < 2 {locked}");
             for row in tx.db.fetch(&sql, &[seq.into()]).await? {
-                let state = State::read(&row)?;
-                tx.take(&[&state]).await?;
-                tx.put(&[&state.broken(self.clock.now(), UNREADABLE, UNREADABLE.into())]).await?;
+                let (before, now) = (State::read(&row)?, self.clock.now());
+                tx.effects.count(&before, -1);
+                tx.effects.count(&before.broken(now, UNREADABLE, UNREADABLE.into()), 1);
+                tx.effects.ended.push(seq);
+                let sql = "UPDATE unfinished SET phase = 3, at = $2, runner = NULL, started_at = NULL, reason = 2,
+                               cause = $3, error = $4, failed_at = $2 WHERE seq = $1";
+                tx.db.execute(sql, &[seq.into(), now.into(), UNREADABLE.into(), UNREADABLE.as_bytes().into()]).await?;
             }
             Ok(())
         };
-        Ok(Some(unless_damaged(self.transact(work).await)?.map(|((), effects)| effects).unwrap_or_default()))
+        let effects = unless_damaged(self.transact(work).await)?.map(|((), effects)| effects).unwrap_or_default();
+        Ok(Some(effects).filter(|effects| is_new || !effects.ended.is_empty()))
     }
 }

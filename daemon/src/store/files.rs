@@ -4,8 +4,11 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 
 /// The header's byte that is 2 in a store which uses a write-ahead log. In a backup it is 1.
 const WRITE_VERSION_AT: u64 = 18;
@@ -112,7 +115,7 @@ pub fn install(new: &Path, store: &Path) -> io::Result<Option<PathBuf>> {
     File::open(new)?.sync_all()?;
     fs::rename(new, &staged)?;
     let mut has_kept = false;
-    for suffix in ["", "-wal", "-shm"].into_iter().filter(|suffix| beside(store, suffix).exists()) {
+    for suffix in ["", "-wal", "-shm", ".suspect"].into_iter().filter(|suffix| beside(store, suffix).exists()) {
         sync_folder()?;
         fs::rename(beside(store, suffix), beside(&kept, suffix))?;
         has_kept = true;
@@ -132,31 +135,72 @@ pub enum Tampering {
     Overwritten(PathBuf),
 }
 
+/// The file whose presence says that the store must be checked before it is used again.
+pub fn suspicion(store: &Path) -> PathBuf {
+    beside(store, ".suspect")
+}
+
 /// The store and its log, as they were opened. It must outlive SQLite's connections, whose locks closing it would drop.
-pub struct Opened([(PathBuf, File, (u64, u64)); 2]);
+pub struct Opened {
+    store: Held,
+    log: Held,
+    /// Only a checkpoint changes the store's own file. `None` during one.
+    likeness: Mutex<Option<Likeness>>,
+    has_had_log: AtomicBool,
+}
+
+/// A file's length, and its header.
+type Likeness = (u64, [u8; 100]);
+
+struct Held {
+    path: PathBuf,
+    file: File,
+    identity: (u64, u64),
+}
+
+impl Held {
+    fn open(path: PathBuf) -> io::Result<Self> {
+        let file = File::open(&path)?;
+        file.metadata().map(|found| Self { path, file, identity: (found.dev(), found.ino()) })
+    }
+
+    fn likeness(&self) -> Option<Likeness> {
+        let mut header = [0; _];
+        self.file.read_at(&mut header, 0).and(self.file.metadata()).ok().map(|found| (found.len(), header))
+    }
+
+    fn has_moved(&self) -> bool {
+        match fs::metadata(&self.path) {
+            Ok(found) => (found.dev(), found.ino()) != self.identity,
+            Err(cause) => cause.kind() == io::ErrorKind::NotFound,
+        }
+    }
+}
 
 impl Opened {
     pub fn new(store: &Path) -> io::Result<Self> {
-        let open = |path: PathBuf| {
-            let file = File::open(&path)?;
-            file.metadata().map(|found| (path, file, (found.dev(), found.ino())))
-        };
-        Ok(Self([open(store.to_owned())?, open(beside(store, "-wal"))?]))
+        let (store, log) = (Held::open(store.to_owned())?, Held::open(beside(store, "-wal"))?);
+        Ok(Self { likeness: Mutex::new(store.likeness()), store, log, has_had_log: false.into() })
+    }
+
+    pub fn expect_change(&self) {
+        *self.likeness.lock() = None;
+    }
+
+    pub fn note_change(&self) {
+        *self.likeness.lock() = self.store.likeness();
     }
 
     pub fn tampering(&self) -> Option<Tampering> {
-        let [(store, pages, _), (log, frames, _)] = &self.0;
-        let is_log = || starts_with(frames, 0, &LOG_MAGIC) || frames.metadata().is_ok_and(|log| log.len() == 0);
-        if !starts_with(pages, WRITE_VERSION_AT, &[2]) {
-            return Some(Tampering::Overwritten(store.clone()));
-        } else if !is_log() && !is_log() {
-            // It is asked twice, because an empty log may have had its first write between the two tests.
-            return Some(Tampering::Overwritten(log.clone()));
-        }
-        let has_moved = |(path, _, identity): &&(PathBuf, File, (u64, u64))| match fs::metadata(path) {
-            Ok(found) => (found.dev(), found.ino()) != *identity,
-            Err(cause) => cause.kind() == io::ErrorKind::NotFound,
+        let likeness = self.likeness.lock();
+        // The log is empty until the first commit, and nothing that the daemon does makes it so again.
+        let has_log = starts_with(&self.log.file, 0, &LOG_MAGIC);
+        let overwritten = match likeness.zip(self.store.likeness()) {
+            Some((before, now)) if before != now => Some(&self.store),
+            _ => (self.has_had_log.fetch_or(has_log, Relaxed) && !has_log).then_some(&self.log),
         };
-        self.0.iter().find(has_moved).map(|(path, ..)| Tampering::Moved(path.clone()))
+        let moved = || [&self.store, &self.log].into_iter().find(|held| held.has_moved());
+        (overwritten.map(|held| Tampering::Overwritten(held.path.clone())))
+            .or_else(|| moved().map(|held| Tampering::Moved(held.path.clone())))
     }
 }

@@ -8,6 +8,8 @@ use crate::model::millis;
 /// How long one is shown.
 pub const REMEMBERED: Duration = Duration::from_mins(15);
 
+const HALTED: &str = "halted";
+
 /// Only the latest of each kind is kept. The names are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Incident {
@@ -33,6 +35,17 @@ impl Store {
         if self.set(&incident.setting(), text).await.is_err() {
             tracing::warn!("{text}");
         }
+    }
+
+    /// For an incident that is about to stop the daemon.
+    pub(super) async fn report_halt(&self, incident: Incident, text: &str) {
+        _ = self.set(HALTED, &self.run.to_string()).await;
+        self.report(incident, text).await;
+    }
+
+    /// The latest start that an incident stopped.
+    pub async fn halted_run(&self) -> Result<Option<i64>> {
+        Ok(self.settings().await?.get(HALTED).and_then(|setting| setting.value.parse().ok()))
     }
 
     pub async fn incidents(&self) -> Result<Vec<(Incident, String)>> {

@@ -23,11 +23,12 @@ const SHORT_BYTES: usize = 64 << 10;
 /// What is left of one item.
 pub enum Finding {
     Whole(Item),
-    /// It fails its checksum.
-    Altered(Header),
+    /// Its request fails its checksum.
+    Altered(Item),
     /// Only its request can be read, so its `state` means nothing.
     Request(Item),
-    Unreadable(i64),
+    /// With its state, if that can be read and it is unfinished.
+    Unreadable(i64, Option<State>),
 }
 
 pub struct Inspection {
@@ -167,7 +168,7 @@ impl Inspection {
                 head: read_bytes(row, 4)?,
                 body: read_bytes(row, 5)?,
             };
-            Ok(if item.matches(row.get(6)?) { Finding::Request(item) } else { Finding::Altered(item.header) })
+            Ok(if item.matches(row.get(6)?) { Finding::Request(item) } else { Finding::Altered(item) })
         };
         let read = self.db.fetch(&sql, &[seq.into()]).await.and_then(|rows| rows.first().map(request).transpose());
         let has_state = "SELECT 1 FROM unfinished WHERE seq = $1 UNION ALL SELECT 1 FROM finished WHERE seq = $1";
@@ -176,7 +177,10 @@ impl Inspection {
             Some(None) => self.db.fetch(has_state, &[seq.into()]).await.is_ok_and(|rows| rows.is_empty()),
             None => false,
         };
-        Ok((!is_gone).then_some(Finding::Unreadable(seq)))
+        let state =
+            self.db.fetch(&format!("SELECT {} FROM unfinished s WHERE seq = $1", self.state), &[seq.into()]).await;
+        let state = unless_damaged(state.and_then(|rows| rows.first().map(State::read).transpose()))?.flatten();
+        Ok((!is_gone).then_some(Finding::Unreadable(seq, state)))
     }
 
     async fn read_whole(&self, seqs: &[i64], tables: &[&str], condition: &str) -> Result<Vec<(i64, Finding)>> {
@@ -194,7 +198,7 @@ impl Inspection {
         let read = |row: &Row| {
             let item = Item::read(row)?;
             let is_intact = item.matches(row.get(State::WIDTH + 6)?);
-            Ok((item.state.seq, if is_intact { Finding::Whole(item) } else { Finding::Altered(item.header) }))
+            Ok((item.state.seq, if is_intact { Finding::Whole(item) } else { Finding::Altered(item) }))
         };
         rows.iter().map(read).collect()
     }

@@ -9,6 +9,7 @@
 //!
 //! What differs between SQLite and PostgreSQL is in `sqlite`, `postgres` and `connection`, or is marked by `either`.
 
+mod backlog;
 mod batch;
 mod chains;
 mod claim;
@@ -42,6 +43,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use backlog::Backlog;
 pub use batch::{Batch, Committed, Finish, Placed, Write};
 pub use claim::{Claim, Claimed};
 pub use clock::{Clock, STEP};
@@ -56,7 +58,7 @@ pub use item::{ALTERED, Header, Item, Order, Phase, State, Stored};
 pub use nodes::{NodeRow, Renewal, Running};
 pub use postgres::Wakeups;
 pub use read::Loaded;
-use reserve::{Backlog, Need};
+use reserve::Need;
 pub use revise::Revision;
 pub use scan::{Query, Scan};
 pub use settings::Setting;
@@ -88,9 +90,7 @@ pub struct Store {
     backlog: Backlog,
     /// The first sign of damage that this start has met.
     damage: OnceLock<String>,
-    /// It must not be closed; see [`Halt`].
-    is_halted: AtomicBool,
-    /// Nor written.
+    /// It must be neither written nor closed; see [`Halt`].
     is_sealed: AtomicBool,
 }
 
@@ -150,7 +150,6 @@ impl Store {
             clock,
             backlog: Backlog::default(),
             damage: OnceLock::new(),
-            is_halted: false.into(),
             is_sealed: false.into(),
         }))
     }
@@ -201,8 +200,8 @@ impl Store {
         let mut need = Need { to_accept: self.backlog.bytes(), to_drain: 0 };
         for write in writes {
             let bytes = write.size() as i64;
-            if write.finish.is_some() {
-                self.backlog.note_outcome(bytes);
+            if let Some(finish) = &write.finish {
+                self.backlog.note_outcome(&finish.before.lane, bytes);
                 need.to_drain += bytes;
             } else {
                 need.to_accept += bytes;
@@ -221,10 +220,12 @@ impl Store {
 
     /// Leaves the cluster and closes every connection, which leaves a SQLite store as one file.
     pub async fn close(&self) {
-        if self.is_halted.load(Relaxed) {
+        if self.is_sealed.load(Relaxed) {
             return;
         }
-        if let Err(error) = self.leave().await {
+        if self.is_shared()
+            && let Err(error) = self.leave().await
+        {
             tracing::debug!("could not sign off: {error}");
         }
         drop(self.writer.lock().await.take());
@@ -265,7 +266,7 @@ impl Store {
         }
         self.file().into_iter().for_each(|file| file.note_write(bytes_written, result.is_ok()));
         match &result {
-            Ok(_) => self.backlog.add(effects.lanes.values().map(|lane| lane.depth_change()).sum()),
+            Ok(_) => effects.lanes.iter().for_each(|(lane, effects)| self.backlog.add(lane, effects.depth_change())),
             Err(error) => self.note_damage(error),
         }
         result.map(|value| (value, effects))

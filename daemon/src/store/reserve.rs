@@ -7,8 +7,8 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use nix::fcntl::posix_fallocate;
 
@@ -22,36 +22,6 @@ const PLENTY: i64 = 256 << 20;
 const SLACK: i64 = 1 << 20;
 /// The further room that it takes to accept new items again. It keeps readiness from flickering.
 const TO_RESUME: i64 = 3 << 20;
-
-/// The items that are yet to end, and about how much each will add to the store before it has.
-#[derive(Default)]
-pub struct Backlog {
-    items: AtomicI64,
-    /// A moving average.
-    outcome_bytes: AtomicI64,
-}
-
-impl Backlog {
-    /// A short result and some twenty failed attempts.
-    const LEAST_BYTES: i64 = 2 << 10;
-
-    pub fn set(&self, items: u64) {
-        self.items.store(items.cast_signed(), Relaxed);
-    }
-
-    pub fn add(&self, items: i64) {
-        self.items.fetch_add(items, Relaxed);
-    }
-
-    pub fn note_outcome(&self, bytes: i64) {
-        let average = self.outcome_bytes.load(Relaxed);
-        self.outcome_bytes.store(average + (bytes - average) / 128, Relaxed);
-    }
-
-    pub fn bytes(&self) -> i64 {
-        self.items.load(Relaxed).max(0) * self.outcome_bytes.load(Relaxed).max(Self::LEAST_BYTES)
-    }
-}
 
 /// In bytes.
 #[derive(Clone, Copy)]

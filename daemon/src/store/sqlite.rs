@@ -23,7 +23,7 @@ use super::connection::{Connection, Pool};
 use super::error::migration_failed;
 use super::files::{self, Lock, Tampering, beside, open_private};
 use super::reserve::{Need, Reserve, Room, Space};
-use super::{Backend, Error, Opened, Result, Vitals};
+use super::{Backend, Error, Opened, Result, Store, Vitals};
 
 /// About how much is written to the log between checkpoints. More lets a hot page be copied fewer times.
 const CHECKPOINT_BYTES: usize = 16 << 20;
@@ -39,6 +39,8 @@ pub struct File {
     _lock: Lock,
     opened: files::Opened,
     pub(super) tampering: OnceLock<Tampering>,
+    /// What the last start found written over, if it found anything.
+    pub(super) overwritten: Option<String>,
     reserve: Reserve,
     /// Why new items are refused, if they are.
     refusal: parking_lot::Mutex<Option<String>>,
@@ -52,6 +54,7 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
     let path = &files::resolved(path)?;
     let lock = Lock::take(path)?;
     files::require_whole(path)?;
+    let overwritten = Store::clear_suspicion(path).await?;
     open_private(path)?;
     let reserve = beside(path, ".reserve");
     let reserve = Reserve::new(open_private(&reserve)?, reserve)?;
@@ -93,6 +96,7 @@ pub async fn open(path: &Path) -> anyhow::Result<Opened> {
         _lock: lock,
         opened: files::Opened::new(path).with_context(cannot_open)?,
         tampering: OnceLock::new(),
+        overwritten,
         reserve,
         refusal: None.into(),
         is_tight: false.into(),
@@ -129,6 +133,13 @@ impl File {
     /// The log starts over only if a writer finds all of it copied, which under steady load never happens by chance.
     /// So most is copied beside the writer, and the last few pages while it waits.
     pub async fn checkpoint(&self, writer: &Mutex<Option<Connection>>) -> Result<()> {
+        self.opened.expect_change();
+        let copied = self.copy_log(writer).await;
+        self.opened.note_change();
+        copied
+    }
+
+    async fn copy_log(&self, writer: &Mutex<Option<Connection>>) -> Result<()> {
         const PASSIVE: &str = "PRAGMA wal_checkpoint(PASSIVE)";
         let mut db = self.checkpointer.connection().await?;
         db.execute(PASSIVE, &[]).await?;

@@ -112,6 +112,25 @@ fn nor_does_the_databases() {
     nothing_is_stranded(&clock, |daemon| daemon.node("a", &database), |_| clock.set_ahead(0));
 }
 
+#[test]
+#[ignore = "needs faketime"]
+fn a_clock_that_was_behind_for_a_while_runs_no_delayed_call_early() {
+    let (backend, clock) = (Backend::start(), Clock::ahead(0));
+    let daemon = clock.mislead(Daemon::new(Front::new(&backend, "async")).on_sqlite()).started();
+    daemon.ask("call core --delay 6h");
+    let due = || daemon.items()[0].next_attempt_at;
+    let wanted = due();
+    for restarts in [false, true] {
+        clock.set_ahead(-24 * HOUR);
+        until("the correction", || due() < wanted);
+        restarts.then(|| daemon.kill());
+        clock.set_ahead(0);
+        restarts.then(|| daemon.restart());
+        until_equal(due, wanted);
+    }
+    assert_eq!(backend.count(), 0);
+}
+
 /// New York schedules, each with moments that are before it, and just before each time at which it might run.
 const SUMMER_TIME: [(&str, [&str; 3]); 2] = [
     ("30 2 * * *", ["2027-03-14T06:00:00Z", "2027-03-14T06:59:58Z", "2027-03-14T07:29:58Z"]),

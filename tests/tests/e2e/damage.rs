@@ -185,3 +185,41 @@ fn a_store_of_format_1_can_be_verified_salvaged_and_restored() {
         raincheckd(&daemon, words).says(0, "7 items sound");
     }
 }
+
+#[test]
+fn salvage_does_not_let_a_later_item_overtake_a_lost_one() {
+    let backend = Backend::start();
+    let daemon = Daemon::new(Front::new(&backend, "async").service("order_by = 'request.path'")).on_sqlite().started();
+    daemon.ask("queues pause service");
+    let [first, second] = ["<first>", "<second>"].map(|body| daemon.submit("/loans/1", json!(body)));
+    daemon.stop();
+    damage(&daemon, b"<first>", |bytes, at| bytes[at + 1] ^= 4);
+    salvage_and_restore(&daemon);
+    assert_eq!(daemon.item(&second).blocked_by, Some(daemon.broken(&first).id));
+    daemon.ask(["items", "cancel", &first]);
+    daemon.succeeded(&second);
+    assert_eq!(backend.count(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_long_value_that_postgres_cannot_read_stops_only_its_own_item() {
+    let (backend, database) = (Backend::start(), Postgres::start().database());
+    let daemon = Daemon::new(Front::new(&backend, "async")).node("a", &database).started();
+    daemon.ask("queues pause service");
+    let token: String = (0..500).map(|_| format!("{:016x}", rand::random::<u64>())).collect();
+    daemon.loan().header("authorization", token).send().receipt();
+    let sound = daemon.submit("/loans/2", json!({}));
+    let long_values = database.sql(
+        "CHECKPOINT; SELECT current_setting('data_directory') || '/' || pg_relation_filepath(reltoastrelid)
+         FROM pg_class WHERE relname = 'unfinished'",
+    );
+    database.server().crash();
+    fs::write(long_values, [0xff; 8192]).unwrap();
+    database.server().resume();
+    daemon.restart();
+    daemon.ask("queues resume service");
+    daemon.succeeded(&sound);
+    daemon.warning(WarningCode::StoreDamaged);
+    assert_eq!((daemon.queue("service").broken, backend.count()), (1, 1));
+}

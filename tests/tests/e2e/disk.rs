@@ -111,8 +111,10 @@ fn a_sync_that_fails_in_a_checkpoint_loses_nothing_even_to_a_power_cut() {
         daemon.ask("queues pause service");
         disk.fail_next_sync(STORE);
         let post = || daemon.request("POST", "/loans/1").body("text/plain", [b'q'; 200_000]).try_send().ok();
-        let receipts: Vec<_> =
-            std::iter::repeat_with(post).take(1000).map_while(|reply| Some(reply?.receipt())).collect();
+        let receipts: Vec<_> = std::iter::repeat_with(post)
+            .take(1000)
+            .map_while(|reply| reply.filter(|reply| reply.status != 503).map(|reply| reply.receipt()))
+            .collect();
         assert_eq!(daemon.wait_for_exit().code(), Some(1));
         if !cuts_at_once {
             daemon.restart();
@@ -166,4 +168,44 @@ fn a_store_that_is_emptied_beside_its_log_is_refused_and_can_be_salvaged() {
     (0..2).for_each(|_| daemon.refusal().says(1, "raincheckd salvage"));
     crate::damage::salvage_and_restore(&daemon);
     ids.iter().for_each(|id| drop(daemon.succeeded(id)));
+}
+
+#[test]
+fn a_stop_does_not_abandon_a_store_that_has_just_been_deleted() {
+    let backend = Backend::start();
+    let daemon = Daemon::new(Front::new(&backend, "async")).on_sqlite().started();
+    let id = daemon.submit("/loans/1", json!({}));
+    daemon.signal(Signal::SIGSTOP);
+    fs::remove_file(daemon.path(STORE)).unwrap();
+    [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| daemon.signal(signal));
+    assert_eq!(daemon.wait_for_exit().code(), Some(1));
+    daemon.restart();
+    daemon.succeeded(&id);
+}
+
+#[test]
+fn a_file_that_is_written_over_in_place_stops_the_receipts_and_does_no_more_harm() {
+    for name in [LOG, STORE] {
+        let backend = Backend::start();
+        let daemon = Daemon::new(Front::new(&backend, "async")).on_sqlite().started();
+        let fill = || in_parallel(20, 1, |_| daemon.submit("/loans/1", json!("x".repeat(3000))));
+        daemon.ask("queues pause service");
+        daemon.stop();
+        let older = fs::read(daemon.path(STORE)).unwrap();
+        daemon.restart();
+        let safe = fill();
+        daemon.stop();
+        daemon.restart();
+        fill();
+
+        daemon.write(name, if name == STORE { older } else { Vec::new() });
+        assert_eq!(daemon.wait_for_exit().code(), Some(1));
+        if name == STORE {
+            daemon.refusal().says(1, "the store is damaged");
+            continue;
+        }
+        daemon.restart();
+        assert!(daemon.warning(WarningCode::StoreTrouble).text.contains("may be lost"));
+        safe.iter().for_each(|id| drop(daemon.item(id)));
+    }
 }
