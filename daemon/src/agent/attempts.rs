@@ -20,7 +20,7 @@ use crate::store::{self, ALTERED, Claimed, Item, Stored};
 
 /// The bytes of long items that are in memory at once. One that is longer still runs, alone.
 const MEMORY: u32 = 32 << 20;
-/// How long a suspect waits, with no slot, when another is running.
+/// How long a suspect waits, with no slot, when it cannot have its turn.
 const SUSPECT_PAUSE: Duration = Duration::from_secs(1);
 static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
 

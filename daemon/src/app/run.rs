@@ -83,7 +83,7 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     halt.iter().for_each(|halt| tracing::error!("{halt}"));
     tracing::info!("stopping");
     let grace = engine.runtime.load().config.daemon.shutdown_grace.0;
-    // Attempts cannot finish if their ends cannot be written.
+    // There is little use in finishing attempts whose ends cannot be written.
     let grace = if halt.is_some() { grace.min(LAST_WORDS) } else { grace };
     stop(&engine, &controller, &attempts, serving, grace).await;
     duties.shutdown().await;
@@ -185,7 +185,9 @@ async fn stop(
     engine.tasks.close();
     let quiet = async || {
         engine.tasks.wait().await;
-        engine.queue.idle().await;
+        if !engine.queue.store.is_sealed() {
+            engine.queue.idle().await;
+        }
     };
     if timeout_at(deadline, quiet()).await.is_err() {
         engine.queue.lease.give_up();

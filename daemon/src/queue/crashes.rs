@@ -16,13 +16,10 @@ pub const TO_BREAK: u32 = TO_SUSPECT + 3;
 /// A suspect holds a slot of its queue while it waits for its turn, so it waits only briefly.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-static TURN: Semaphore = Semaphore::const_new(1);
+/// A crash is evidence against a suspect only if the daemon was steady without it. So none runs this soon after a start.
+const STEADY: Duration = Duration::from_secs(2);
 
-/// For a suspect that was running alone. If it ran first thing after each start, a daemon that is failing soon after each
-/// start for some other reason would seem to be failing because of it.
-pub fn pause_after(crashes: u32) -> Option<Duration> {
-    (crashes > TO_SUSPECT).then(|| Duration::from_secs(1 << (crashes - TO_SUSPECT - 1).min(2)))
-}
+static TURN: Semaphore = Semaphore::const_new(1);
 
 impl Progress {
     pub fn is_suspect(&self) -> bool {
@@ -41,6 +38,9 @@ impl Work {
 impl Queue {
     /// The turn that a suspect must hold while it runs. `None` if it cannot have it just now.
     pub async fn turn_alone(&self, suspect: &mut Work) -> Option<SemaphorePermit<'static>> {
+        if self.started_at.elapsed() < STEADY {
+            return None;
+        }
         let turn = tokio::time::timeout(PATIENCE, TURN.acquire()).await.ok()?.ok()?;
         suspect.content.progress.begun_alone = Some(suspect.state.fence);
         let begun = State { progress: suspect.content.progress.encode(), ..suspect.state.clone() };

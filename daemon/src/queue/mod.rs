@@ -63,6 +63,7 @@ pub struct Queue {
     pub lookups: Lookups,
     /// Raised for other nodes to hear of: work that this node could not start at once, or a changed setting.
     pub news: Notify,
+    started_at: Instant,
     commands: mpsc::UnboundedSender<Command>,
     watchers: Watchers,
     trouble: Mutex<Option<String>>,
@@ -81,6 +82,7 @@ impl Queue {
             store,
             node,
             news: Notify::new(),
+            started_at: Instant::now(),
             commands,
             watchers: Watchers::default(),
             trouble: Mutex::default(),

@@ -85,7 +85,7 @@ impl Queue {
         self.ended(before, work, calls)
     }
 
-    /// As [`Self::settle`], for an attempt that nobody will end. The backend is not at fault, so its backoff is not used.
+    /// As [`Self::settle`], for an attempt that nobody will end. The backend is not at fault, so there is no backoff.
     pub fn settle_orphan(&self, config: &Config, work: &mut Work, loss: &Loss) -> Write {
         let (before, progress) = (work.state.clone(), &work.content.progress);
         if !work.may_have_begun() {
@@ -104,10 +104,7 @@ impl Queue {
         let calls = self.advance(config, config.plans.get(&before.lane.target).map(|plan| &**plan), work, outcome);
         work.content.progress.crashes = crashes;
         if work.state.phase == Phase::Waiting {
-            match crashes::pause_after(crashes) {
-                Some(pause) => work.state.set_due(self.now(), millis(pause)),
-                None => (work.state.at, work.state.wait) = (before.at, Some(0)),
-            }
+            (work.state.at, work.state.wait) = (before.at, Some(0));
         }
         if let (Some(entry), Loss::Crash { node: Some(node) }) = (work.content.progress.history.last_mut(), loss) {
             node.clone_into(&mut entry.node);

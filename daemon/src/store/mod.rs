@@ -189,6 +189,11 @@ impl Store {
         self.set("probe", "").await
     }
 
+    /// Whether nothing more will ever be written by this start.
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed.load(Relaxed)
+    }
+
     /// Why it takes no new items just now, though those that it has go on.
     pub fn refusal(&self) -> Option<String> {
         self.file()?.refusal()
