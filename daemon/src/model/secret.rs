@@ -14,7 +14,10 @@ pub fn is_credential(name: &HeaderName) -> bool {
         let keys = "api|access|subscription|functions|app|application|client|consumer|license|private|master|service";
         Regex::new(&format!("(?-u){words}|({keys})[-_]?key")).expect("it is valid")
     });
-    MARKS.is_match(name.as_str()) && !name.as_str().ends_with("-authenticate")
+    // Every stored request has most of these, so they are worth sparing the search.
+    const USUAL: [&str; 7] =
+        ["content-type", "accept", "user-agent", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
+    !USUAL.contains(&name.as_str()) && MARKS.is_match(name.as_str()) && !name.as_str().ends_with("-authenticate")
 }
 
 /// Whether a field is never to be shown: it has one of the usual names for a secret, or one of the names in `redact`.
