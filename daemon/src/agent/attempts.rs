@@ -59,10 +59,16 @@ async fn attempt(steering: Arc<Steering>, mut claimed: Claimed, _tracked: TaskTr
         Ok(content) => Work { header, state, content },
         Err(error) => return queue.finish(lane, queue.broken(state, &error.to_string()), None),
     };
+    let is_suspect = work.content.progress.is_suspect();
+    let turn = if is_suspect { Box::pin(queue.turn_alone(&mut work)).await } else { None };
+    let not_begun = |work: &Work| Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default());
     let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
+        Some(_) if is_suspect && turn.is_none() => {
+            Some(Outcome { ending: Ending::Held { wait: SUSPECT_PAUSE, whole_lane: false }, ..not_begun(&work) })
+        }
         // A panic would otherwise leave the item running, and its slot taken, until a restart.
         Some((plan, lost)) => AssertUnwindSafe(run(engine, &runtime, plan, &mut work, lost)).catch_unwind().await.ok(),
-        None => Some(Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default())),
+        None => Some(not_begun(&work)),
     };
     let Some(outcome) = outcome else {
         return queue.finish(lane, queue.broken(work.state, "the daemon failed during the attempt; see its log"), None);
@@ -73,7 +79,10 @@ async fn attempt(steering: Arc<Steering>, mut claimed: Claimed, _tracked: TaskTr
     };
     let write = queue.settle(&runtime.config, plan, &mut work, outcome);
     steering.runs.note_end(&work.state);
-    queue.finish(lane, write, rest);
+    match turn {
+        Some(turn) => Box::pin(queue.finish_turn(turn, lane, write, rest)).await,
+        None => queue.finish(lane, write, rest),
+    }
 }
 
 async fn run(
@@ -87,19 +96,6 @@ async fn run(
         let checkpoint = work.content.progress.checkpoint.clone().unwrap_or_default();
         return Outcome::failed(Ending::Rejected, format!("the stored request does not fit: {cause}"), checkpoint);
     }
-    let _turn = match work.content.progress.is_suspect() {
-        false => None,
-        true => match Box::pin(engine.queue.turn_alone(work)).await {
-            None => {
-                let held = Ending::Held { wait: SUSPECT_PAUSE, whole_lane: false };
-                return Outcome {
-                    ending: held,
-                    ..Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default())
-                };
-            }
-            turn => turn,
-        },
-    };
     // The dispatcher claims no more than the pool holds, so this waits only just after a reload has shrunk it.
     let requestor = match runtime.package_of(plan) {
         Some(package) => package.requestor(PoolKind::Batch).await,

@@ -1,7 +1,12 @@
 //! What survives a SIGKILL.
 
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use raincheck_tests::prelude::*;
 
 #[test]
@@ -76,6 +81,34 @@ fn the_store_is_for_its_owner_alone() {
     for name in ["raincheck.db", "raincheck.db-wal", "raincheck.db-shm"] {
         assert_eq!(daemon.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{name}");
     }
+}
+
+#[test]
+fn a_suspect_begins_only_when_the_end_of_the_one_before_is_stored() {
+    let backend = Backend::start();
+    let gate = backend.hold();
+    let daemon = Daemon::new(Front::new(&backend, "async").processor("max_attempts = 20")).on_sqlite().started();
+    let ids = in_parallel(6, 1, |turn| daemon.submit(&format!("/loans/{turn}"), json!({})));
+    backend.wait_for(6);
+    daemon.restart();
+    backend.wait_for(12);
+    // The first suspect succeeds, and the second crashes the daemon as soon as it runs.
+    let (answered, pid) = (AtomicUsize::new(0), Arc::new(OnceLock::new()));
+    let victim = pid.clone();
+    backend.answer(move |_| {
+        if answered.fetch_add(1, Relaxed) == 1 {
+            kill(*victim.wait(), Signal::SIGKILL).unwrap();
+        }
+        200
+    });
+    daemon.restart();
+    pid.set(Pid::from_raw(daemon.pid().cast_signed())).unwrap();
+    until("the crash", || daemon.exit_status().is_some());
+    daemon.launch();
+    daemon.wait_until_ready();
+    ids.iter().for_each(|id| drop(daemon.succeeded(id)));
+    assert_eq!(ids.iter().filter(|id| daemon.item(id).attempts > 3).count(), 1);
+    gate.open();
 }
 
 #[test]

@@ -118,6 +118,7 @@ fn drained(daemon: &Daemon, backend: &Backend) -> HashMap<String, Record> {
     let mut moved = (backend.count(), Instant::now());
     loop {
         let queue = daemon.queue("service");
+        assert!(queue.broken == 0, "{:#?}", export(daemon).values().find(|it| it.item.status == Status::Broken));
         let records = (queue.scheduled + queue.running == 0).then(|| export(daemon));
         if let Some(records) = records.filter(|all| all.values().all(|record| record.item.status.has_ended())) {
             return records;
