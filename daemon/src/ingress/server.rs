@@ -27,7 +27,7 @@ use super::router::{Arrival, route};
 use super::{body, cors};
 use crate::activity::Engine;
 use crate::auth::Peer;
-use crate::limits::threads::Rota;
+use crate::limits::threads::{Rota, group_writes};
 use crate::limits::{CALLERS, Overload, Seat, TURNED_AWAY};
 use crate::model::{Reply, Spelling};
 use crate::net::case::{Names, Watched};
@@ -223,6 +223,7 @@ impl Visit {
             if !visit.admitted || visit.stopping.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
+            group_writes().await;
             Ok::<_, Infallible>(response)
         };
         // Boxed, or hyper would keep the room for a request for as long as the connection is idle.

@@ -77,6 +77,7 @@ impl Connection {
 
     /// Sends a request, and waits for the head of its reply.
     pub async fn ask(&mut self, request: Request) -> Result<http::Response<Incoming>, Broken> {
+        threads::group_writes().await;
         self.is_used = true;
         self.names.expect_head();
         self.state.expect_head();
