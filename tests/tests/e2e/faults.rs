@@ -147,10 +147,13 @@ fn export(daemon: &Daemon) -> HashMap<String, Record> {
 
 fn audit(receipts: &[String], records: &HashMap<String, Record>, calls: &[Call]) {
     let (mut made, mut delivered, mut latest) = (HashSet::new(), HashSet::new(), HashMap::new());
+    let mut keys = HashMap::new();
     for call in calls {
         let (id, attempt) = (call.header("raincheck-item"), call.header("raincheck-attempt").parse::<u32>().unwrap());
         let record = records.get(id).unwrap_or_else(|| panic!("{id} ran but is not stored"));
         assert!(made.insert((id, attempt)), "attempt {attempt} was made twice: {record:#?}");
+        let key = call.header("idempotency-key");
+        assert!(!key.is_empty() && *keys.entry(id).or_insert(key) == key, "the key has changed: {record:#?}");
         let entry = record.history.iter().find(|entry| entry.attempt == attempt);
         let verdict = entry.unwrap_or_else(|| panic!("attempt {attempt} is not in the history: {record:#?}")).verdict;
         if verdict == Verdict::Unknown {

@@ -48,7 +48,8 @@ fn accept(item: &Item) -> Write {
 fn finish(before: &State, phase: Phase) -> Write {
     let order = before.order.map(|order| Order { place: order.place.filter(|_| phase != Phase::Succeeded), ..order });
     let cause = (phase != Phase::Succeeded).then(|| "failed".into());
-    let after = State { phase, runner: None, order, cause, ..before.clone() };
+    let wait = before.wait.filter(|_| phase.is_pending());
+    let after = State { phase, runner: None, order, cause, wait, ..before.clone() };
     Write { finish: Some(Finish { before: before.clone(), after: Some(after) }), ..Write::default() }
 }
 
@@ -274,7 +275,7 @@ fn a_bad_row_stores_nothing_and_spoils_nothing() {
     with_store(async |store| {
         let (twice, other) = (item(&store, 1, None), item(&store, 1, None));
         let refused = commit(&store, &[accept(&other), accept(&twice), accept(&twice)], 0).await;
-        assert!(matches!(refused, Err(Error::Refused(_))), "{refused:?}");
+        assert!(matches!(refused, Err(Error::Duplicate)), "{refused:?}");
         commit(&store, &[accept(&twice)], 0).await.unwrap();
         assert_eq!(find(&store, Filter::default()).await, [twice.state.seq]);
     });
