@@ -162,13 +162,15 @@ fn an_openid_providers_id_tokens_are_known_for_what_they_are_before_and_after_it
     let issuer = format!("http://127.0.0.1:{port}");
     let daemon = Daemon::start(guarded(&backend, &format!("issuer = '{issuer}'")));
     // It makes a new key at each start. A token's claims are looked at only once its signature is known to be good.
-    for start in 1..=2 {
+    for other in ["cards", "savings"] {
         let mut command = in_venv("oidc-provider-mock");
         command.args(["--port", &port.to_string(), "--user-claims", r#"{"sub": "ann", "groups": ["lenders"]}"#]);
         let (_server, provider) = (Server::start(&mut command, port), Client::new(&issuer));
-        assert_eq!(["loans", "cards"].map(|to| status(&daemon, &log_in(&provider, to, "ann"))), [401, 401]);
-        assert_eq!(["it is an ID token", "its aud is"].map(|reason| daemon.log().matches(reason).count()), [start; 2]);
+        assert_eq!(["loans", other].map(|to| status(&daemon, &log_in(&provider, to, "ann"))), [401, 401]);
+        daemon.logs(&format!("its aud is [{other:?}]"));
     }
+    daemon.logs("it is an ID token");
+    assert!(!daemon.log().contains("none of the issuer's keys"));
 }
 
 #[test]
