@@ -1,7 +1,7 @@
 //! A connector's credentials and connections.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpListener};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use raincheck_tests::prelude::*;
@@ -130,6 +130,30 @@ fn a_time_out_while_connecting_is_not_an_unknown_outcome() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let front = Front::to(&format!("https://{}", silent.local_addr().unwrap()), "async").connector("timeout = '100ms'");
     assert!(never_sent(&Daemon::start(front)).contains("no connection within 100ms"));
+}
+
+#[test]
+#[ignore = "needs nss_wrapper"]
+fn a_name_that_moves_is_followed_and_its_silent_first_address_is_passed_over() {
+    let backend = Backend::start();
+    let port = backend.address().port();
+    // Linux ignores new connections to a listener whose queue is full.
+    let silent = SocketAddr::from(([127, 0, 0, 2], port));
+    let _listener = block_on(async {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(silent).unwrap();
+        socket.listen(0).unwrap()
+    });
+    let _queued: Vec<_> = std::iter::from_fn(|| TcpStream::connect_timeout(&silent, millis(200)).ok()).collect();
+
+    let daemon = Daemon::new(Front::to(&format!("http://core.test:{port}"), "sync").connector("timeout = '30s'"));
+    let hosts = daemon.write("hosts", "127.0.0.3 core.test\n");
+    let daemon = daemon.preloading("libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", &hosts).started();
+    assert_eq!(daemon.loan().send().status, 502);
+    daemon.write("hosts", "127.0.0.2 core.test\n127.0.0.1 core.test\n");
+    // nss_wrapper reads the file again only if its time has changed by a whole second.
+    std::fs::File::open(hosts).unwrap().set_modified(std::time::UNIX_EPOCH + millis(1000)).unwrap();
+    assert_eq!((daemon.loan().send().status, backend.count()), (200, 1));
 }
 
 #[test]
