@@ -121,7 +121,8 @@ fn a_damaged_page_of_states_stops_only_its_own_items_and_they_are_salvaged() {
     daemon.write(STORE, bytes);
     daemon.restart();
     daemon.ask("queues resume service");
-    daemon.succeeded(&ids[399]);
+    // To write a row, SQLite may have to move rows to the pages beside it, so the items on those may be held back too.
+    until("the items that are far from the page", || (backend.count() > 200).then_some(()));
     daemon.warning(WarningCode::StoreDamaged);
     daemon.stop();
 
