@@ -10,8 +10,12 @@ pub mod ingress;
 
 pub mod monitor;
 
+pub mod cluster;
+
 pub mod agent;
 pub mod service;
+
+pub mod runner;
 
 pub mod activity;
 
@@ -20,6 +24,7 @@ pub mod connector;
 pub mod package;
 pub mod queue;
 
+pub mod flow;
 pub mod metrics;
 pub mod net;
 pub mod store;
@@ -33,5 +38,7 @@ pub mod config;
 pub mod expr;
 
 pub mod model;
+
+pub mod offload;
 
 pub use app::main;

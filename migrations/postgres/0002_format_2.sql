@@ -1,8 +1,26 @@
 -- The columns are explained in the SQLite schema of the same number.
 
 ALTER TABLE items ADD COLUMN checksum BIGINT;
-ALTER TABLE unfinished ADD COLUMN wait BIGINT;
-ALTER TABLE finished ADD COLUMN wait BIGINT;
+ALTER TABLE unfinished ADD COLUMN wait BIGINT, ADD COLUMN waits_for TEXT COLLATE "C";
+ALTER TABLE finished ADD COLUMN wait BIGINT, ADD COLUMN waits_for TEXT COLLATE "C";
+CREATE INDEX unfinished_parked ON unfinished (queue, target, waits_for, at, seq) WHERE phase = 6;
+
+ALTER TABLE counts RENAME TO old_counts;
+ALTER INDEX counts_pkey RENAME TO old_counts_pkey;
+CREATE TABLE counts (
+    slot      BIGINT NOT NULL,
+    queue     TEXT COLLATE "C" NOT NULL,
+    target    TEXT COLLATE "C" NOT NULL,
+    waits_for TEXT COLLATE "C" NOT NULL,
+    phase     BIGINT NOT NULL,
+    cause     TEXT COLLATE "C" NOT NULL,
+    n         BIGINT NOT NULL,
+    PRIMARY KEY (slot, queue, target, waits_for, phase, cause)
+) WITH (fillfactor = 20, vacuum_truncate = off);
+INSERT INTO counts SELECT slot, queue, target, '', phase, cause, n FROM old_counts;
+DROP TABLE old_counts;
+
+DROP TABLE fenced;
 
 CREATE TABLE corrections (
     seq          BIGINT PRIMARY KEY,

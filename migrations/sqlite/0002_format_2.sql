@@ -1,11 +1,37 @@
 -- An item's MessagePack values also have more fields, and `progress` has a checksum in front.
 
--- A CRC-32 of the ID and `head` in its high half, and one of `body` in its low half. A half that is 0 is unknown.
-ALTER TABLE items ADD COLUMN checksum INTEGER;
+-- ALTER TABLE would read every page of a STRICT table. These columns may be null, so it is enough to change the schema's
+-- text, as SQLite's manual describes under "Making Other Kinds Of Table Schema Changes".
+PRAGMA writable_schema = ON;
 
--- How far ahead `at` was when it was set. With it, a time that was set by a wrong clock can be found and corrected.
-ALTER TABLE unfinished ADD COLUMN wait INTEGER;
-ALTER TABLE finished ADD COLUMN wait INTEGER;
+-- `checksum` is a CRC-32 of the ID and `head` in its high half, and one of `body` in its low half. A half that is 0 is unknown.
+UPDATE sqlite_schema SET sql = replace(sql, ') STRICT', '    , checksum INTEGER
+) STRICT') WHERE name = 'items';
+
+-- `wait` is how far ahead `at` was when it was set. With it, a time that a wrong clock set can be found and corrected.
+-- `waits_for` names the connector that a parked item needs next. The phase of such an item is 6.
+UPDATE sqlite_schema SET sql = replace(sql, ') STRICT', '    , wait INTEGER, waits_for TEXT
+) STRICT') WHERE name IN ('unfinished', 'finished');
+
+PRAGMA writable_schema = RESET;
+
+CREATE INDEX unfinished_parked ON unfinished (queue, target, waits_for, at) WHERE phase = 6;
+
+ALTER TABLE counts RENAME TO old_counts;
+CREATE TABLE counts (
+    slot      INTEGER NOT NULL,
+    queue     TEXT NOT NULL,
+    target    TEXT NOT NULL,
+    waits_for TEXT NOT NULL,     -- empty if the items wait for no connector
+    phase     INTEGER NOT NULL,  -- an item's, or -1 for all that have ever been scheduled
+    cause     TEXT NOT NULL,
+    n         INTEGER NOT NULL,
+    PRIMARY KEY (slot, queue, target, waits_for, phase, cause)
+) STRICT, WITHOUT ROWID;
+INSERT INTO counts SELECT 0, queue, target, '', phase, cause, sum(n) FROM old_counts GROUP BY 2, 3, 5, 6;
+DROP TABLE old_counts;
+
+DROP TABLE fenced;
 
 -- Due times that were corrected after the clock stepped back. If that step is undone, so is the correction.
 CREATE TABLE corrections (

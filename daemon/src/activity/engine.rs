@@ -1,7 +1,7 @@
 //! What every part of a running daemon shares.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Runtime;
+use super::runtime::Runtime;
 use crate::model::Name;
 use crate::queue::Queue;
 
@@ -18,8 +18,6 @@ pub struct Engine {
     pub runtime: ArcSwap<Runtime>,
     pub queue: Arc<Queue>,
     pub paused_queues: ArcSwap<HashSet<Name>>,
-    /// They share each connector's rate.
-    pub live_nodes: AtomicU32,
     /// Not ready, and claiming nothing, but still serving.
     pub draining: AtomicBool,
     /// The daemon has been told to stop, and is letting its attempts finish.
@@ -46,7 +44,6 @@ impl Engine {
             runtime: ArcSwap::from_pointee(runtime),
             queue,
             paused_queues: ArcSwap::default(),
-            live_nodes: AtomicU32::new(1),
             draining: AtomicBool::new(false),
             leaving: CancellationToken::new(),
             stop_by: OnceLock::new(),

@@ -42,6 +42,8 @@ impl Runtime {
                 Connector::new(name, settings, config.daemon.max_body(), old.map(|(connector, _)| connector))?;
             connectors.insert(name.clone(), (connector, old.map(|(_, meter)| meter.clone()).unwrap_or_default()));
         }
+        // Nothing can fail from here on, so what is shared with `previous` may be given its new limits.
+        connectors.values().for_each(|(connector, _)| connector.apply_limits());
         let package = |(name, settings): (&Name, _)| {
             let old = previous.and_then(|previous| previous.packages.get(name));
             (name.clone(), Package::new(name, settings, &config.folder, node, old))

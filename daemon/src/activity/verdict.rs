@@ -1,14 +1,12 @@
-//! The verdict on a step's result, and the words for it.
+//! What a result says of itself, and the words for a failure.
 
 use http::StatusCode;
 use http::header::LOCATION;
-use raincheck_common::trial::Evaluation;
 
 use super::retry_after::retry_after;
-use crate::expr::{Decision, Expr, ExprError, Scope};
 use crate::metrics::Fate;
 use crate::model::soap::Fault;
-use crate::model::{Ending, Failure, Reply};
+use crate::model::{Ending, Reply};
 use crate::queue::{Mask, SAYING, Sent};
 
 /// How much of a failed result is quoted in its error.
@@ -28,17 +26,6 @@ pub fn is_worth_retrying(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 423 | 425 | 429 | 500 | 502 | 503 | 504)
 }
 
-/// `whole_lane`: whether every item of the target comes to this step.
-pub fn of_failure(failure: &Failure, whole_lane: bool) -> Ending {
-    match failure {
-        Failure::NotSent(_) => Ending::Retry { asked: false, after: None },
-        Failure::Upload(_) => Ending::Rejected,
-        Failure::Unknown(_) => Ending::Unknown { timed_out: false },
-        Failure::TimedOut(_) => Ending::Unknown { timed_out: true },
-        Failure::Held { wait, .. } => Ending::Held { wait: *wait, whole_lane },
-    }
-}
-
 /// For a result that is not a success. If the backend checked credentials of the connector's own, `is_own_login`.
 pub fn fate_of(status: StatusCode, is_own_login: bool) -> Fate {
     match status.as_u16() {
@@ -46,50 +33,6 @@ pub fn fate_of(status: StatusCode, is_own_login: bool) -> Fate {
         401 | 403 if is_own_login => Fate::Failed,
         407 | 408 | 429 | 500.. => Fate::Failed,
         _ => Fate::Refused,
-    }
-}
-
-/// A service's or a connector's conditions on a result, as they are tested one after another.
-pub struct Judge<'a> {
-    pub scope: Scope<'a>,
-    pub noted: Option<&'a mut Vec<Evaluation>>,
-    /// The first condition that could not be decided.
-    pub doubt: Option<ExprError>,
-}
-
-impl Judge<'_> {
-    /// Whether any of the conditions is known to be `wanted`.
-    pub fn any<'e>(
-        &mut self,
-        name: &'static str,
-        wanted: bool,
-        mut conditions: impl Iterator<Item = &'e Expr>,
-    ) -> bool {
-        conditions.any(|condition| {
-            let decided = match condition.decide(name, &self.scope) {
-                Ok(Decision::Made(holds)) => Some(holds),
-                _ if self.is_so_with_no_data(name, condition, wanted) => Some(wanted),
-                Ok(Decision::Undecided(error)) | Err(error) => {
-                    self.doubt.get_or_insert(error);
-                    None
-                }
-            };
-            if let Some(noted) = &mut self.noted {
-                let value = decided.map_or("undecided".into(), |holds| holds.to_string());
-                noted.push(Evaluation { name: name.into(), expression: condition.source().into(), value });
-            }
-            decided == Some(wanted)
-        })
-    }
-
-    /// A malformed result is not `'ok'`, so it can fail a condition. It cannot pass one, since it may say `'locked'`.
-    fn is_so_with_no_data(&self, name: &'static str, condition: &Expr, wanted: bool) -> bool {
-        let whole = self.scope.result.filter(|reply| !reply.cut);
-        let Some(reply) = whole.and_then(|reply| Some(Reply::new(reply.status, reply.message.malformed()?))) else {
-            return false;
-        };
-        let decided = condition.decide(name, &Scope { result: Some(&reply), ..self.scope });
-        matches!(decided, Ok(Decision::Made(holds)) if holds == wanted)
     }
 }
 

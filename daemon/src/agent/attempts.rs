@@ -1,129 +1,114 @@
-//! Running the items that the writer has claimed.
+//! Running the items that the scheduler has started.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use raincheck_common::overview::PoolKind;
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Steering;
-use crate::activity::{Attempt, Engine, Runtime};
-use crate::config::Plan;
-use crate::limits::threads::Rota;
-use crate::model::{Ending, Outcome, millis};
-use crate::queue::{Unpacked, Work};
-use crate::store::{self, ALTERED, Claimed, Item, Stored};
+use super::dispatch_rules::DispatchRules;
+use super::suspects;
+use crate::activity::Setting;
+use crate::limits::threads::Balancer;
+use crate::model::{Ending, Name, Outcome};
+use crate::queue::transition::Retries;
+use crate::queue::{Item, Queue, Started, require_intact};
+use crate::store::{self, StoredItem, Write};
+use crate::{offload, runner};
 
-/// The bytes of long items that are in memory at once. One that is longer still runs, alone.
-const MEMORY: u32 = 32 << 20;
-/// How long a suspect waits, with no slot, when it cannot have its turn.
-const SUSPECT_PAUSE: Duration = Duration::from_secs(1);
-static ROOM: Semaphore = Semaphore::const_new(MEMORY as usize);
-
-pub async fn run_claimed(
-    steering: Arc<Steering>,
-    mut claimed: mpsc::UnboundedReceiver<Claimed>,
+pub async fn run_started(
+    rules: Arc<DispatchRules>,
+    mut started: mpsc::UnboundedReceiver<Box<Started>>,
     attempts: TaskTracker,
-    rota: Rota,
+    threads: Balancer,
 ) {
-    while let Some(claimed) = claimed.recv().await {
-        let (steering, tracked) = (steering.clone(), attempts.token());
-        rota.spawn(|| attempt(steering, claimed, tracked));
-    }
-}
-
-async fn attempt(steering: Arc<Steering>, mut claimed: Claimed, _tracked: TaskTrackerToken) {
-    let engine = &*steering.engine;
-    let (queue, lane) = (&engine.queue, claimed.item.state.lane.clone());
-    steering.runs.note_start(&lane.queue, queue.now());
-    let lost = queue.lease.lost(&claimed.item.state);
-    let fetched = match claimed.left_behind {
-        Some(size) => Box::pin(fetch(engine, &mut claimed, size)).await,
-        None => Ok(None),
-    };
-    let Claimed { item, is_altered, .. } = claimed;
-    let _room = match fetched {
-        Ok(_) if is_altered => return queue.finish(lane, queue.broken(item.state, ALTERED), None),
-        Ok(room) => room,
-        Err(error) => return queue.finish(lane, queue.broken(item.state, &error.to_string()), None),
-    };
-    let runtime = engine.runtime.load_full();
-    let plan = runtime.config.plans.get(&lane.target).map(|plan| &**plan);
-    let content = Unpacked::of(&item);
-    let Item { header, state, .. } = item;
-    let mut work = match content {
-        Ok(content) => Work { header, state, content },
-        Err(error) => return queue.finish(lane, queue.broken(state, &error.to_string()), None),
-    };
-    let is_suspect = work.content.progress.is_suspect();
-    let turn = if is_suspect { Box::pin(queue.turn_alone(&mut work)).await } else { None };
-    let not_begun = |work: &Work| Outcome::not_begun(work.content.progress.checkpoint.clone().unwrap_or_default());
-    let outcome = match plan.zip(lost).filter(|_| queue.lease.is_held()) {
-        Some(_) if is_suspect && turn.is_none() => {
-            Some(Outcome { ending: Ending::Held { wait: SUSPECT_PAUSE, whole_lane: false }, ..not_begun(&work) })
-        }
-        // A panic would otherwise leave the item running, and its slot taken, until a restart.
-        Some((plan, lost)) => AssertUnwindSafe(run(engine, &runtime, plan, &mut work, lost)).catch_unwind().await.ok(),
-        None => Some(not_begun(&work)),
-    };
-    let Some(outcome) = outcome else {
-        return queue.finish(lane, queue.broken(work.state, "the daemon failed during the attempt; see its log"), None);
-    };
-    let rest = match outcome.ending {
-        Ending::Held { wait, whole_lane: true } => Some(queue.now() + millis(wait).max(1)),
-        _ => None,
-    };
-    let write = queue.settle(&runtime.config, plan, &mut work, outcome);
-    steering.runs.note_end(&work.state);
-    match turn {
-        Some(turn) => Box::pin(queue.finish_turn(turn, lane, write, rest)).await,
-        None => queue.finish(lane, write, rest),
-    }
-}
-
-async fn run(
-    engine: &Engine,
-    runtime: &Runtime,
-    plan: &Plan,
-    work: &mut Work,
-    lost: impl Future<Output = ()>,
-) -> Outcome {
-    if let Some(Err(cause)) = plan.service.as_ref().map(|service| service.read_soap(&mut work.content.request)) {
-        let checkpoint = work.content.progress.checkpoint.clone().unwrap_or_default();
-        return Outcome::failed(Ending::Rejected, format!("the stored request does not fit: {cause}"), checkpoint);
-    }
-    // The dispatcher claims no more than the pool holds, so this waits only just after a reload has shrunk it.
-    let requestor = match runtime.package_of(plan) {
-        Some(package) => package.requestor(PoolKind::Batch).await,
-        None => None,
-    };
-    Attempt::new(engine, runtime, plan, work, requestor).run(lost).await
-}
-
-/// Fills in what the claim left behind, once there is room for it. Without it the attempt could not even be put
-/// back whole, so a store that is down is waited for.
-async fn fetch(engine: &Engine, claimed: &mut Claimed, size: usize) -> store::Result<Option<SemaphorePermit<'static>>> {
-    let (store, Claimed { item, is_altered, .. }) = (&engine.queue.store, claimed);
-    let room = ROOM.acquire_many(size.try_into().unwrap_or(MEMORY).min(MEMORY)).await.ok();
-    loop {
-        match store.load(item.state.seq).await {
-            Ok(Some(Stored { item: whole, is_altered: fails, .. }))
-                if (whole.state.fence, whole.state.runner) == (item.state.fence, item.state.runner) =>
-            {
-                break (*item, *is_altered) = (whole, fails);
+    while let Some(first) = started.recv().await {
+        let (rules, tracked) = (rules.clone(), attempts.token());
+        threads.spawn(async move || {
+            let (_tracked, mut next) = (tracked, Some(first));
+            while let Some(started) = next {
+                next = run_one(&rules, started).await;
+                tokio::task::coop::consume_budget().await;
             }
-            // Another node has taken it over. With no head it is not run, and its end is fenced out.
-            Ok(_) => break item.head.clear(),
+        });
+    }
+}
+
+/// Returns the item that takes over its slot, if one does at once.
+async fn run_one(rules: &DispatchRules, started: Box<Started>) -> Option<Box<Started>> {
+    let (queue, Started { item: stored, leave }) = (&rules.engine.queue, *started);
+    rules.runs.note_start(&stored.state.lane.queue, queue.now());
+    let claimed = store::State { progress: None, ..stored.state.clone() };
+    let mut item = match read(queue, stored).await {
+        Ok(item) => item,
+        Err(error) => return queue.finish(leave, queue.broken(claimed, &error), None),
+    };
+    if !item.progress.is_suspect() {
+        let write = attempt(rules, &mut item, &leave.yields).await;
+        return queue.finish(leave, write, None);
+    }
+    // A suspect keeps its turn until its end is stored, or a crash that the next suspect caused would count against both.
+    let (turn, (waiter, stored)) =
+        (Box::pin(suspects::take_turn(queue, &mut item, rules.started_at)).await, oneshot::channel());
+    let write = match turn {
+        Some(_) => Box::pin(attempt(rules, &mut item, &leave.yields)).await,
+        None => suspects::put_off(claimed, queue.now()),
+    };
+    let next = queue.finish(leave, write, Some(waiter));
+    drop((stored.await, turn));
+    next
+}
+
+async fn attempt(rules: &DispatchRules, item: &mut Item, yields: &[Name]) -> Write {
+    let (engine, runtime) = (&*rules.engine, rules.engine.runtime.load_full());
+    // The scheduler has yet to hear of a reload that took the target away.
+    let Some(plan) = runtime.config.plans.get(&item.state.lane.target) else {
+        return Write::unclaim(item.state.clone());
+    };
+    if plan.may_be_costly(&item.request.message) {
+        Box::pin(offload::room()).await;
+    }
+    let outcome = if let Some(Err(cause)) = plan.service.as_ref().map(|service| service.read_soap(&mut item.request)) {
+        let journal = item.progress.journal.clone().unwrap_or_default();
+        Outcome::failed(Ending::Rejected, format!("the stored request does not fit: {cause}"), journal)
+    } else {
+        // The scheduler starts no more than the pool holds, so this waits only just after a reload has shrunk it.
+        let requestor = match runtime.package_of(plan) {
+            Some(package) => package.requestor(PoolKind::Batch).await,
+            None => None,
+        };
+        runner::attempt(&Setting { yields, ..Setting::new(engine, &runtime, plan) }, item, requestor).await
+    };
+    let write = engine.queue.settle(&runtime.config, plan, item, outcome, Retries::AsConfigured);
+    rules.runs.note_end(&item.state);
+    write
+}
+
+/// An error says why the item must be broken.
+async fn read(queue: &Queue, mut stored: StoredItem) -> Result<Item, String> {
+    if stored.body.is_none() {
+        stored = Box::pin(load(queue, &stored)).await.map_err(|error| error.to_string())?;
+    }
+    require_intact(&stored)?;
+    Item::decode(stored).map_err(|error| error.to_string())
+}
+
+/// Reads a long item, which its claim left in the store. It waits for a store that is down.
+async fn load(queue: &Queue, claimed: &StoredItem) -> store::Result<StoredItem> {
+    let state = &claimed.state;
+    loop {
+        match queue.store.load(state.seq).await {
+            Ok(Some(whole)) if (whole.state.fence, whole.state.claimant) == (state.fence, state.claimant) => {
+                return Ok(whole);
+            }
+            // Any end of this attempt is now stale, and will be skipped.
+            Ok(_) => return Err(store::Error::Refused("another node has taken over the attempt".into())),
             Err(error @ store::Error::Damaged(_)) => {
-                engine.queue.announce(store.set_aside_if_unreadable(item.state.seq).await?.unwrap_or_default());
+                queue.announce(queue.store.set_aside_if_unreadable(state.seq).await?.unwrap_or_default());
                 return Err(error);
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
         }
     }
-    Ok(room)
 }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::{Key, Steering, Switch};
+use super::dispatch_rules::DispatchRules;
+use super::settings::{Key, Switch};
 use crate::config::{Agent, Config};
-use crate::expr::Scope;
 use crate::model::{Millis, Name, Request, TargetKind, duration, time};
-use crate::queue::{Facts, Keys, Work};
-use crate::store;
+use crate::queue::Item;
+use crate::store::{self, Turn};
 
-pub async fn run_on_schedule(steering: Arc<Steering>) {
-    let (engine, queue) = (&steering.engine, &steering.engine.queue);
+pub async fn run_on_schedule(rules: Arc<DispatchRules>) {
+    let (engine, queue) = (&rules.engine, &rules.engine.queue);
     // For each agent, the time up to which its runs have been seen to.
     let mut seen = HashMap::<Name, Millis>::new();
-    let mut changes = steering.settings.subscribe();
+    let mut changes = rules.settings.subscribe();
     loop {
         let (runtime, now) = (engine.runtime.load_full(), queue.now());
         seen.retain(|name, _| runtime.config.agents.get(name).is_some_and(|agent| agent.schedule.is_some()));
@@ -31,8 +31,8 @@ pub async fn run_on_schedule(steering: Arc<Steering>) {
             if let Some(due) = next(*seen).filter(|due| *due <= now) {
                 let idle = !agent.runs_on(&queue.node)
                     || engine.is_draining()
-                    || steering.settings().is_stopped(Switch::Agent, name, &queue.node);
-                if !idle && run(&steering, &runtime.config, name, agent, due).await.is_err() {
+                    || rules.settings().is_stopped(Switch::Agent, name, &queue.node);
+                if !idle && run(&rules, &runtime.config, name, agent, due).await.is_err() {
                     wake = wake.min(now + 1000);
                     continue;
                 }
@@ -46,26 +46,26 @@ pub async fn run_on_schedule(steering: Arc<Steering>) {
 }
 
 /// One run, at an operator's word.
-pub async fn run_now(steering: &Steering, name: &str) -> store::Result<()> {
-    let runtime = steering.engine.runtime.load_full();
+pub async fn run_now(rules: &DispatchRules, name: &str) -> store::Result<()> {
+    let runtime = rules.engine.runtime.load_full();
     let Some(agent) = runtime.config.agents.get(name) else { return Ok(()) };
-    let at = steering.engine.queue.now().max(steering.settings().last_run(name).map_or(0, |last| last + 1));
-    run(steering, &runtime.config, name, agent, at).await
+    let at = rules.engine.queue.now().max(rules.settings().last_run(name).map_or(0, |last| last + 1));
+    run(rules, &runtime.config, name, agent, at).await
 }
 
 /// Of all the nodes that come here for one time, one makes the run.
-async fn run(steering: &Steering, config: &Config, name: &str, agent: &Agent, at: Millis) -> store::Result<()> {
-    let queue = &steering.engine.queue;
+async fn run(rules: &DispatchRules, config: &Config, name: &str, agent: &Agent, at: Millis) -> store::Result<()> {
+    let queue = &rules.engine.queue;
+    let request = Request { method: Method::POST, ..Request::default() };
     let item = config.plan(TargetKind::Agent, name).map(|plan| {
-        let (id, request) = (queue.store.mint(), Request { method: Method::POST, ..Request::default() });
-        let routed = plan.queue_for(&Scope::new(&request, id)).unwrap_or(plan.last_queue()).clone();
-        Work::new(plan, id, routed, request, Facts::default(), Keys::default(), queue.now()).pack()
+        let mut item = Item::internal(plan, queue.store.mint(), request, queue.now());
+        item.choose_lane(plan);
+        item.encode()
     });
-    let (won, effects) = queue.store.take_turn(&Key::LastRun(name).to_string(), at, item.as_ref()).await?;
-    queue.announce(effects);
-    if won && item.is_none() {
-        queue.look_again();
-        queue.open_run(agent.queues.clone(), agent.max_items.map(Into::into));
+    match queue.store.take_turn(&Key::LastRun(name).to_string(), at, item.as_ref()).await? {
+        Turn::Ours(effects) if item.is_some() => queue.announce(effects),
+        Turn::Ours(_) => queue.open_run(agent.queues.clone(), agent.max_items.map(Into::into)),
+        Turn::AlreadyTaken => {}
     }
-    steering.refresh().await
+    rules.refresh().await
 }

@@ -32,7 +32,7 @@ pub enum Key<'a> {
     },
     LastRun(&'a str),
     /// Something for nodes to do once.
-    Order(&'a str),
+    NodeCommand(&'a str),
 }
 
 impl fmt::Display for Key<'_> {
@@ -44,7 +44,7 @@ impl fmt::Display for Key<'_> {
             Self::Stopped { switch: Switch::Agent, name, node } => write!(f, "agent-stopped/{name}/{node}"),
             Self::Stopped { switch: Switch::Listener, name, node } => write!(f, "listener-stopped/{name}/{node}"),
             Self::LastRun(agent) => write!(f, "ran/{agent}"),
-            Self::Order(id) => write!(f, "order/{id}"),
+            Self::NodeCommand(id) => write!(f, "order/{id}"),
         }
     }
 }
@@ -88,8 +88,14 @@ impl Settings {
         self.0.get(&Key::LastRun(agent).to_string()).map(|setting| setting.at)
     }
 
-    pub fn orders(&self) -> impl Iterator<Item = (&String, &Setting)> {
-        let prefix = Key::Order("").to_string();
+    /// The queues that have a pause or a limit, which need not be configured.
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        let names = self.0.keys().filter_map(|key| key.split_once('/'));
+        names.filter(|(kind, _)| ["paused", "rate", "concurrency"].contains(kind)).map(|(_, queue)| queue)
+    }
+
+    pub fn node_commands(&self) -> impl Iterator<Item = (&String, &Setting)> {
+        let prefix = Key::NodeCommand("").to_string();
         self.0.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
     }
 }

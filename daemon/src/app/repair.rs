@@ -10,7 +10,7 @@ use super::print;
 use crate::agent::{Key, PAUSED_BY_RESTORE};
 use crate::config::{Config, StoreAddress};
 use crate::queue::{self, Findings};
-use crate::store::{Draft, Inspection, Stopped};
+use crate::store::{Draft, Inspection, Stopped, Store};
 
 fn list(findings: &Findings) -> anyhow::Result<()> {
     let lines = findings.faults.iter().flat_map(|fault| fault.lines());
@@ -42,13 +42,13 @@ pub async fn restore(config: &Config, backup: &Path) -> anyhow::Result<()> {
     let copy = Inspection::open(&StoreAddress::Sqlite(draft.path().into())).await.with_context(cannot)?;
     let findings = queue::verify(copy).await?;
     list(&findings)?;
-    let store = draft.open().await.with_context(cannot)?;
+    let store = Store::open_draft(&draft).await.with_context(cannot)?;
     let counts = store.counts().await?;
     for queue in counts.keys().map(|lane| &lane.queue).chain(config.queues.keys()).collect::<BTreeSet<_>>() {
         store.set(&Key::Paused(queue).to_string(), PAUSED_BY_RESTORE).await?;
     }
     store.close().await;
-    let kept = draft.install(&stopped)?.map(|kept| format!("The old store is kept as {}.\n", kept.display()));
+    let kept = draft.install(&stopped.path)?.map(|kept| format!("The old store is kept as {}.\n", kept.display()));
     print(&format!(
         "Restored {}: {}.\n{}Its queues are paused, because their items may have been done since the copy was made. \
          Start the daemon, cancel any that must not run again, and use `raincheck queues resume NAME`.\n",

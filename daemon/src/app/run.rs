@@ -15,11 +15,12 @@ use tokio_util::task::TaskTracker;
 use super::listeners::{Inherited, Listeners};
 use super::systemd;
 use crate::activity::{Engine, Runtime};
-use crate::agent::{self, Steering};
+use crate::agent::{self, DispatchRules};
+use crate::cluster::Cluster;
 use crate::config::{self, Config, Secrets};
 use crate::control::{self, Controller, Socket};
 use crate::limits::threads::Threads;
-use crate::monitor::{self, Monitor};
+use crate::monitor::Monitor;
 use crate::queue::Queue;
 use crate::store::Store;
 use crate::{ingress, limits};
@@ -49,21 +50,32 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     let Listeners { http, https, control: control_tls, metrics, outlive_daemon } = inherited.listen(&runtime.config)?;
     let store = Store::open(&settings.store, &settings.node, settings.lease.0).await?;
 
-    let (queue, claimed) = Queue::start(store.clone(), settings.node.clone());
-    let engine = Engine::new(runtime, queue);
+    let (queue, started) = Queue::new(store.clone(), settings.node.clone());
     let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
-    let steering = Steering::new(engine.clone());
-    duties.spawn(agent::run_claimed(steering.clone(), claimed, attempts.clone(), threads.rota()));
-    let monitor = start_duties(steering.clone(), settings.lease.0, &mut duties).await?;
-    duties.spawn(ingress::listen(steering, threads.rota().reversed()));
+    duties.spawn_on(queue.clone().run_jobs(), threads.writer());
+    duties.spawn(queue.clone().run_timers());
+    let engine = Engine::new(runtime, queue);
+    let rules = DispatchRules::new(engine.clone());
+    duties.spawn(agent::run_started(rules.clone(), started, attempts.clone(), threads.balancer()));
+    let monitor = Monitor::new(Cluster::new(rules.clone(), settings.lease.0));
+    let reporter = monitor.clone();
+    monitor.cluster.join(move || serde_json::json!(reporter.report()), &mut duties).await?;
+    rules.apply();
+    duties.spawn(agent::run_on_schedule(rules.clone()));
+    duties.spawn_on(agent::prune_forever(engine.clone()), threads.writer());
+    duties.spawn(monitor.clone().watch());
+    duties.spawn(systemd::report_status(monitor.clone()));
+    duties.spawn(ingress::listen(rules, threads.balancer().reversed()));
     metrics.map(|listener| duties.spawn(ingress::serve_metrics(monitor.clone(), listener)));
     let controller = Controller::new(monitor, std::path::absolute(path)?);
-    duties.spawn(control::obey_orders(controller.clone()));
     duties.spawn_on(control::serve_socket(controller.clone(), socket), threads.last());
     control_tls.map(|listener| duties.spawn_on(control::serve_tls(controller.clone(), listener), threads.last()));
     duties.spawn(systemd::feed_watchdog(threads.handles()));
-    let serving =
-        tokio::spawn(ingress::serve(engine.clone(), ingress::Doors { http, https, outlive_daemon }, threads.rota()));
+    let serving = tokio::spawn(ingress::serve(
+        engine.clone(),
+        ingress::Doors { http, https, outlive_daemon },
+        threads.balancer(),
+    ));
     let closing = CancellationToken::new();
     let mut upkeep = tokio::spawn(store.clone().maintain(closing.clone()));
     let (kind, location) = store.describe();
@@ -97,54 +109,6 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     Ok(())
 }
 
-/// Starts all that runs for as long as the daemon does.
-async fn start_duties(
-    steering: Arc<Steering>,
-    lease: Duration,
-    duties: &mut JoinSet<()>,
-) -> anyhow::Result<Arc<Monitor>> {
-    let engine = steering.engine.clone();
-    let store = engine.queue.store.clone();
-    let monitor = Monitor::new(steering.clone());
-    _ = store.undo_corrections(store.clock.now()).await;
-    steering.refresh().await?;
-    if let (Some(outgoing), Some(incoming)) = (store.wakeups(), store.wakeups()) {
-        monitor::heartbeat(&monitor, lease).await?;
-        duties.spawn(monitor::keep_lease(monitor.clone(), lease));
-        duties.spawn(monitor::unblock(monitor.clone()));
-        duties.spawn(monitor::tell_others(monitor.clone(), outgoing));
-        duties.spawn(monitor::hear_others(monitor.clone(), incoming));
-    } else {
-        duties.spawn(recover_once(engine.clone()).await);
-    }
-    steering.apply().await;
-    duties.spawn(agent::follow_clock(steering.clone()));
-    duties.spawn(agent::run_on_schedule(steering));
-    duties.spawn(agent::prune_forever(engine));
-    duties.spawn(monitor.clone().watch());
-    duties.spawn(systemd::report_status(monitor.clone()));
-    Ok(monitor)
-}
-
-/// Settles the attempts that the last start left running. If a full or failing disk does not allow that just now, the
-/// duty that it returns keeps trying, while the daemon serves what it can.
-async fn recover_once(engine: Arc<Engine>) -> impl Future<Output = ()> {
-    let recover = |engine: Arc<Engine>| async move {
-        if let count @ 1.. = agent::recover(&engine).await? {
-            tracing::warn!("{count} attempts were cut off when the daemon last stopped; their outcomes are unknown");
-        }
-        crate::store::Result::Ok(())
-    };
-    let mut recovered = recover(engine.clone()).await;
-    async move {
-        while recovered.is_err() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            recovered = recover(engine.clone()).await;
-        }
-        std::future::pending().await
-    }
-}
-
 async fn reload(controller: Arc<Controller>) {
     systemd::reloading();
     let reloaded = controller.reload().await;
@@ -170,7 +134,7 @@ async fn stop(
     let deadline = Instant::now() + grace;
     engine.stop_by.get_or_init(|| deadline);
     engine.leaving.cancel();
-    controller.set_draining(true).await;
+    controller.set_draining(true);
     attempts.close();
     _ = timeout_at(deadline, attempts.wait()).await;
     engine.stopping.cancel();
@@ -190,7 +154,7 @@ async fn stop(
         }
     };
     if timeout_at(deadline, quiet()).await.is_err() {
-        engine.queue.lease.give_up();
+        engine.queue.lease.lock().give_up();
         _ = timeout(LAST_WORDS, engine.queue.idle()).await;
     }
 }

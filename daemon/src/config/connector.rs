@@ -62,6 +62,11 @@ impl Connector {
         Conditions::new(&self.reject_when, &self.queue_when, &self.success_when)
     }
 
+    /// Whether its calls may be held back, by a rate or a breaker.
+    pub fn has_gate(&self) -> bool {
+        self.rate.is_some() || self.breaker.is_some()
+    }
+
     /// Whether its calls carry credentials of its own, so that the backend takes all callers for one.
     pub fn has_credentials(&self) -> bool {
         self.auth.is_some()

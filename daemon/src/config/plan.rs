@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Action, Bodies, CONNECT_QUEUE, CallMode, Config, Mode, Processor, SERVICE_QUEUE, Service, Step};
-use crate::expr::{ExprError, Scope};
+use crate::expr::{Expr, ExprError, Scope};
 use crate::model::secret::is_secret_field;
-use crate::model::{Digest, Name, Target, TargetKind, digest};
+use crate::model::{Journal, Message, Name, StepId, Target, TargetKind, digest};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -22,6 +22,10 @@ pub struct Plan {
     pub redact: Arc<[String]>,
     /// Its ordering key is made from a field that is masked.
     pub hides_key: bool,
+    /// The steps that wait for a connector with a rate or a breaker, by position, each with that connector.
+    pub gates: Vec<(usize, Name)>,
+    /// The longest request that all its expressions can read cheaply. `None` if none of them reads the request's body.
+    cheap_bytes: Option<usize>,
     default_queue: Name,
 }
 
@@ -33,7 +37,9 @@ impl Plan {
             target: Target::new(kind, name),
             package: None,
             service: None,
-            steps,
+            cheap_bytes: cheap_bytes(steps.iter().flat_map(Step::expressions)),
+            gates: gates(&steps, config),
+            steps: steps.into_iter().enumerate().map(|(at, step)| Step { id: StepId::at(at), ..step }).collect(),
             processor: processor.as_ref().and_then(|name| config.processors.get(name)).unwrap_or(&standard).clone(),
             can_queue: true,
             bodies: Bodies::default(),
@@ -46,6 +52,13 @@ impl Plan {
             service: Some(service.clone()),
             can_queue: can_queue(service, config),
             bodies: Bodies::of(service, config),
+            cheap_bytes: cheap_bytes(
+                service
+                    .steps
+                    .iter()
+                    .flat_map(Step::expressions)
+                    .chain(service.async_when.iter().chain(&service.order_by).chain(&service.idempotency_key)),
+            ),
             redact: service.redact.clone().into(),
             ..plan(TargetKind::Service, name, service.steps.clone(), &service.processor)
         });
@@ -78,10 +91,61 @@ impl Plan {
         routed.chain(self.processor.queues.is_empty().then_some(&self.default_queue))
     }
 
-    /// Of the first `count` steps, or `None` if there are not so many.
-    pub fn fingerprint(&self, count: usize) -> Option<Digest> {
-        Some(digest(self.steps.get(..count)?.iter().map(|step| step.fingerprint.as_slice())))
+    /// Whether every step that the journal has as finished is still configured as it was then.
+    pub fn agrees_with(&self, journal: &Journal) -> bool {
+        let is_same = |steps: &[Step]| {
+            steps.is_empty() || digest(steps.iter().map(|step| &step.fingerprint[..])) == journal.inherited_fingerprint
+        };
+        let mut entries = journal.entries.iter();
+        self.steps.get(..journal.inherited_steps).is_some_and(is_same)
+            && entries.all(|entry| {
+                self.steps.iter().any(|step| step.id == entry.step && step.fingerprint == entry.fingerprint)
+            })
     }
+
+    /// Whether working on this request is likely to be costly enough to be moved off the serving threads.
+    pub fn may_be_costly(&self, request: &Message) -> bool {
+        self.cheap_bytes.is_some_and(|cheap| request.weight() > cheap)
+    }
+
+    pub fn is_finished(&self, position: usize, journal: &Journal) -> bool {
+        position < journal.inherited_steps || journal.entries.iter().any(|entry| entry.step == self.steps[position].id)
+    }
+
+    /// Returns the connectors with a gate that every item calls, or else those that only some items call.
+    pub fn gated_connectors(&self, by_every_item: bool) -> Vec<Name> {
+        let gates = self.gates.iter().filter(|(at, _)| self.steps[*at].when.is_none() == by_every_item);
+        gates.map(|(_, connector)| connector.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Returns the connector with a gate that an item is known to need next, unless all the target's items wait for it.
+    pub fn next_gate(&self, journal: Option<&Journal>, scope: &Scope<'_>) -> Option<&Name> {
+        let is_left = |at: usize| journal.is_none_or(|journal| !self.is_finished(at, journal));
+        let scope = match journal {
+            Some(journal) => Scope { clipboard: Some(&journal.clipboard), result: journal.result.as_ref(), ..*scope },
+            None => *scope,
+        };
+        let (_, connector) = self.gates.iter().find(|(at, _)| {
+            // A condition can be tested early if it reads only the request, or if no step is left to run before it.
+            let is_known = |when: &&Expr| !(0..*at).any(is_left) || !(when.reads("clipboard") || when.reads("result"));
+            let when = self.steps[*at].when.as_ref();
+            is_left(*at)
+                && (when.is_none() || when.filter(is_known).is_some_and(|when| when.holds("when", &scope) == Ok(true)))
+        })?;
+        let for_all = self.gated_connectors(true);
+        let is_usual = for_all.contains(connector) && (for_all.len() == 1 || journal.is_none());
+        (!is_usual).then_some(connector)
+    }
+}
+
+fn cheap_bytes<'a>(expressions: impl Iterator<Item = &'a Expr>) -> Option<usize> {
+    expressions.filter(|expr| expr.reads_body_of("request")).map(Expr::cheap_bytes).min()
+}
+
+fn gates(steps: &[Step], config: &Config) -> Vec<(usize, Name)> {
+    let waited_for = steps.iter().enumerate().filter(|(_, step)| !config.is_queued_call(step));
+    let connectors = waited_for.filter_map(|(at, step)| Some((at, step.connector()?.clone())));
+    connectors.filter(|(_, name)| config.connectors.get(name).is_some_and(|connector| connector.has_gate())).collect()
 }
 
 impl Config {

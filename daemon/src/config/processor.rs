@@ -109,11 +109,11 @@ pub(super) fn add_implied_queues(config: &mut Config) {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Queue {
-    /// Attempts at once, on each node.
-    pub concurrency: NonZeroU32,
+    /// Attempts at once, on each node. If it is not set, it is 32 for each connector.
+    pub concurrency: Option<NonZeroU32>,
     /// Attempts started, such as `50/s`, for the whole cluster.
     #[serde(deserialize_with = "values::rate")]
     #[schemars(with = "Option<String>")]
@@ -122,8 +122,8 @@ pub struct Queue {
     pub max_depth: Option<NonZeroU64>,
 }
 
-impl Default for Queue {
-    fn default() -> Self {
-        Self { concurrency: const { NonZeroU32::new(32).unwrap() }, rate: None, max_depth: None }
+impl Queue {
+    pub fn concurrency(&self) -> u32 {
+        self.concurrency.map_or(32, NonZeroU32::get)
     }
 }

@@ -51,18 +51,21 @@ impl Service {
         let Some(soap) = self.soap.as_ref().filter(|soap| soap.input.is_some() || request.operation.is_none()) else {
             return Ok(());
         };
-        let source = Source::of(&request.message).map_err(|cause| cause.to_string())?;
-        let envelope = source.envelope().map_err(|fault| fault.reason)?;
-        let operation = envelope.payload().map_or("", |payload| payload.tag_name().name());
-        if ![ANY_OPERATION, operation].contains(&&*soap.operation) {
-            return Err(format!("the Body's first element is not `{}`", soap.operation));
-        }
-        let data = soap.input.as_ref().map(|input| envelope.typed(input)).transpose().map_err(|bad| bad.to_string())?;
-        request.operation = Some(operation.to_owned());
-        if let Some(data) = data {
-            request.message.set_data(data);
-        }
-        Ok(())
+        crate::offload::compute(request.message.is_costly_to_read(), || {
+            let source = Source::of(&request.message).map_err(|cause| cause.to_string())?;
+            let envelope = source.envelope().map_err(|fault| fault.reason)?;
+            let operation = envelope.payload().map_or("", |payload| payload.tag_name().name());
+            if ![ANY_OPERATION, operation].contains(&&*soap.operation) {
+                return Err(format!("the Body's first element is not `{}`", soap.operation));
+            }
+            let data =
+                soap.input.as_ref().map(|input| envelope.typed(input)).transpose().map_err(|bad| bad.to_string())?;
+            request.operation = Some(operation.to_owned());
+            if let Some(data) = data {
+                request.message.set_data(data);
+            }
+            Ok(())
+        })
     }
 
     pub fn forwards(&self) -> bool {

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::soap::SoapCall;
 use super::{CallMode, Content, HeaderTemplate, Headers, Span};
 use crate::expr::{Expr, Template};
-use crate::model::{Digest, Name, digest};
+use crate::model::{Digest, Name, StepId, digest};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenStep")]
 #[schemars(with = "WrittenStep")]
 pub struct Step {
+    /// Its plan assigns it.
+    pub id: StepId,
     pub action: Action,
     pub when: Option<Expr>,
     pub save: Option<String>,
@@ -49,6 +51,7 @@ impl Step {
     pub(super) fn deliver(connector: &Name) -> Self {
         let action = Action::Forward { connector: connector.clone(), path: None, headers: Headers::default() };
         Self {
+            id: StepId::default(),
             action,
             when: None,
             save: None,
@@ -134,7 +137,7 @@ impl TryFrom<WrittenStep> for Step {
         let fingerprint = digest([serde_json::Value::Object(given).to_string().as_bytes()]);
         let (when, save) = (step.when.clone(), step.save.clone());
         let (subject, action) = step.action()?;
-        Ok(Self { action, when, save, label: format!("{kind} {subject}").into(), fingerprint })
+        Ok(Self { id: StepId::default(), action, when, save, label: format!("{kind} {subject}").into(), fingerprint })
     }
 }
 

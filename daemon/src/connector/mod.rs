@@ -1,24 +1,17 @@
 //! Outbound calls. A connector is a gate, which says whether and when a call may go, and a transport, which makes it.
 
 mod amqp;
-mod breaker;
 mod http;
-mod pace;
 mod token;
 
-#[cfg(test)]
-mod tests;
-
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ::http::{HeaderValue, Method};
 use anyhow::Context;
-pub use breaker::Admission;
-use breaker::Breaker;
-use pace::Pace;
 
 use crate::config;
+use crate::flow::{Admission, Gate};
 use crate::model::{Failure, Message, Name, Reply};
 pub use crate::net::{Reading, strip_hop_by_hop};
 
@@ -56,8 +49,7 @@ impl From<Reply> for Returned {
 
 pub struct Connector {
     pub config: Arc<config::Connector>,
-    breaker: Option<Arc<Breaker>>,
-    pace: Arc<Pace>,
+    pub gate: Arc<Gate>,
     transport: Transport,
 }
 
@@ -67,36 +59,40 @@ enum Transport {
 }
 
 impl Connector {
-    /// The state of the breaker and the rate carries over from `previous`, the connector that this one replaces.
+    /// The gate carries over from `previous`, the connector that this one replaces.
     pub fn new(
         name: &Name,
         config: &Arc<config::Connector>,
         max_body: usize,
         previous: Option<&Self>,
     ) -> anyhow::Result<Self> {
-        let breaker =
-            config.breaker.map(|limits| Breaker::new(name, limits, previous.and_then(|old| old.breaker.clone())));
         let transport = match &config.broker_settings {
             Some(broker) => amqp::Transport::new(config, broker).map(Box::new).map(Transport::Amqp),
             None => http::Transport::new(config, max_body).map(Box::new).map(Transport::Http),
         };
         Ok(Self {
             config: config.clone(),
-            breaker,
-            pace: previous.map(|old| old.pace.clone()).unwrap_or_default(),
+            gate: previous.map_or_else(|| Gate::new(name), |old| old.gate.clone()),
             transport: transport.with_context(|| format!("connector {name}"))?,
         })
     }
 
-    /// Waits for this call's turn, unless that is further off than `patience`. The rate is shared among `nodes`.
-    pub async fn admit(&self, patience: Duration, nodes: u32) -> Result<Admission, Failure> {
-        let ask_breaker = || self.breaker.as_ref().map_or(Ok(Admission::default()), Breaker::admit);
-        let admission = ask_breaker()?;
-        let Some(rate) = self.config.rate else { return Ok(admission) };
-        let Some(turn) = self.pace.take_turn(rate.interval() * nodes.max(1), patience)? else { return Ok(admission) };
-        tokio::time::sleep_until(turn).await;
-        // The breaker may have opened meanwhile.
-        if admission.is_probe() { Ok(admission) } else { ask_breaker() }
+    pub fn apply_limits(&self) {
+        self.gate.configure(self.config.rate.map(|rate| rate.interval()), self.config.breaker);
+    }
+
+    /// Waits for this call's turn, unless that is further off than `patience`. With no rate or breaker it returns `None`.
+    pub async fn admit(&self, patience: Duration) -> Result<Option<Admission>, Failure> {
+        if !self.config.has_gate() {
+            return Ok(None);
+        }
+        let now = Instant::now();
+        let admission = self.gate.admit(patience, now)?;
+        if admission.turn > now {
+            Box::pin(tokio::time::sleep_until(admission.turn.into())).await;
+            admission.confirm(Instant::now())?;
+        }
+        Ok(Some(admission))
     }
 
     pub async fn send(&self, call: Outbound<'_>) -> Result<Returned, Failure> {
@@ -112,15 +108,5 @@ impl Connector {
             Transport::Http(transport) => transport.credentials(),
             Transport::Amqp(_) => Vec::new(),
         }
-    }
-
-    /// `closed`, `open` or `half-open`, if it has a breaker.
-    pub fn breaker(&self) -> Option<&'static str> {
-        self.breaker.as_deref().map(Breaker::state)
-    }
-
-    /// Whether the breaker would hold a call back just now.
-    pub fn is_open(&self) -> bool {
-        self.breaker.as_deref().is_some_and(Breaker::would_hold)
     }
 }

@@ -24,7 +24,7 @@ impl Controller {
             Change::StopRequestor { id } => self.stop_requestor(&id).await,
             Change::Reload => return self.reload().await,
             Change::Drain => self.drain().await,
-            Change::Undrain => self.undrain().await,
+            Change::Undrain => self.undrain(),
             Change::Backup { path } => {
                 self.back_up(&path).await.map_err(|cause| RefusalCode::Invalid.because(format!("{cause:#}")))
             }
@@ -56,7 +56,7 @@ impl Controller {
 
     async fn pause(&self, name: &str, paused: bool) -> Answer<String> {
         self.require_queue(name).await?;
-        self.steering.set(Key::Paused(name), paused).await?;
+        self.rules.set(Key::Paused(name), paused).await?;
         Ok(format!("{} the queue {name}.", if paused { "Paused" } else { "Resumed" }))
     }
 
@@ -69,9 +69,9 @@ impl Controller {
         let limits =
             [(Key::Rate(name), rate.map(String::from)), (Key::Concurrency(name), concurrency.map(|n| n.to_string()))];
         for (key, value) in limits.into_iter().filter(|(_, value)| reset || value.is_some()) {
-            self.steering.set(key, value.unwrap_or_default()).await?;
+            self.rules.set(key, value.unwrap_or_default()).await?;
         }
-        let (concurrency, rate) = self.steering.limits(&self.engine.runtime.load().config, name);
+        let (concurrency, rate) = self.rules.limits(&self.engine.runtime.load().config, name);
         let rate = rate.map_or_else(|| "no limit on its rate".into(), |rate| format!("at most {rate}"));
         Ok(format!("The queue {name} runs {concurrency} at a time on each node, with {rate}."))
     }
@@ -83,14 +83,14 @@ impl Controller {
             Switch::Listener => ("listener", &overview.listeners),
         };
         require_on(kind, rows, name, node.as_deref())?;
-        self.steering.set(Key::Stopped { switch, name, node: node.as_deref().unwrap_or_default() }, stopped).await?;
+        self.rules.set(Key::Stopped { switch, name, node: node.as_deref().unwrap_or_default() }, stopped).await?;
         let done = format!("{} the {kind} {name}", if stopped { "Stopped" } else { "Started" });
         if let Some(node) = node {
             return Ok(format!("{done} on {node}."));
         }
         // What is said to every node outranks what was said to one.
-        for node in &self.steering.settings().nodes_told_apart(switch, name) {
-            self.steering.set(Key::Stopped { switch, name, node }, "").await?;
+        for node in &self.rules.settings().nodes_told_apart(switch, name) {
+            self.rules.set(Key::Stopped { switch, name, node }, "").await?;
         }
         Ok(format!("{done}."))
     }

@@ -8,13 +8,13 @@ use raincheck_common::api::{Answer, RefusalCode};
 use super::Controller;
 
 impl Controller {
-    pub async fn set_draining(&self, draining: bool) {
+    pub fn set_draining(&self, draining: bool) {
         self.engine.draining.store(draining, Ordering::Relaxed);
-        self.steering.apply().await;
+        self.rules.apply();
     }
 
     pub(super) async fn drain(&self) -> Answer<String> {
-        self.set_draining(true).await;
+        self.set_draining(true);
         while !self.is_idle() {
             if !self.engine.is_draining() {
                 return Err(RefusalCode::Invalid.because("the drain was undone before the node was idle"));
@@ -24,11 +24,11 @@ impl Controller {
         Ok("The node is idle. It claims nothing and is not ready, but still serves.".into())
     }
 
-    pub(super) async fn undrain(&self) -> Answer<String> {
+    pub(super) fn undrain(&self) -> Answer<String> {
         if self.engine.leaving.is_cancelled() {
             return Err(RefusalCode::Invalid.because("the daemon is stopping"));
         }
-        self.set_draining(false).await;
+        self.set_draining(false);
         Ok("The node is ready again.".into())
     }
 

@@ -32,7 +32,7 @@ impl Controller {
         let asked: BTreeMap<_, _> = texts.iter().filter_map(read).collect();
         let mut found = Vec::with_capacity(asked.len());
         for seqs in asked.keys().copied().collect::<Vec<_>>().chunks(MAX_PAGE) {
-            let ids = self.engine.queue.store.list(seqs).await?.into_iter().map(|stored| stored.item.header.id);
+            let ids = self.engine.queue.store.list(seqs).await?.into_iter().map(|stored| stored.header.id);
             found.extend(ids.filter(|id| asked[&id.seq].is_none_or(|asked| asked.matches(id))).map(|id| id.seq));
         }
         found.sort_unstable();

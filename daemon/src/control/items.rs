@@ -13,16 +13,16 @@ use super::Controller;
 use super::find::no_such_item;
 use crate::activity::Runtime;
 use crate::model::{ItemId, time};
-use crate::queue::{self, Action, Audience, Reviser, Unpacked};
-use crate::store::{CauseCount, Loaded, Scan, Stored};
+use crate::queue::{self, Action, Audience, Reviser};
+use crate::store::{CauseCount, Loaded, Scan, StoredItem};
 
 const MAX_CAUSES: i64 = 1000;
 /// About how much of bodies and results one page of an export holds.
 const EXPORT_BYTES: i64 = 4 << 20;
 
-fn audience<'a>(runtime: &'a Runtime, role: Role, stored: &Stored) -> Audience<'a> {
+fn audience<'a>(runtime: &'a Runtime, role: Role, stored: &StoredItem) -> Audience<'a> {
     match role {
-        Role::Administrator => Audience::Administrator(runtime.mask(&stored.item.state.lane.target)),
+        Role::Administrator => Audience::Administrator(runtime.mask(&stored.state.lane.target)),
         Role::Observer => Audience::Observer,
     }
 }
@@ -34,9 +34,9 @@ impl Controller {
         let (mut found, runtime) = (self.engine.queue.store.list(&scan.seqs).await?, self.engine.runtime.load());
         // It may have moved on since the scan.
         if let Selection::Filter(filter) = selection {
-            found.retain(|stored| filter.status.is_none_or(|status| status == stored.item.state.phase.status()));
+            found.retain(|stored| filter.status.is_none_or(|status| status == stored.state.phase.status()));
         }
-        found.sort_by_key(|stored| stored.item.state.seq);
+        found.sort_by_key(|stored| stored.state.seq);
         if !paging.oldest_first {
             found.reverse();
         }
@@ -69,16 +69,18 @@ impl Controller {
 
     pub(super) async fn edit(&self, id: &str, body: Data) -> Answer<Item> {
         let (queue, runtime) = (&self.engine.queue, self.engine.runtime.load_full());
-        let item = queue.store.load(self.one(id).await?).await?.ok_or_else(|| no_such_item(id))?.item;
+        let item = queue.store.load(self.one(id).await?).await?.ok_or_else(|| no_such_item(id))?;
         let service = runtime.config.plans.get(&item.state.lane.target).and_then(|plan| plan.service.as_ref());
         let limit = runtime.config.max_body_of(service.map(|service| &**service));
         if body.0.len() > limit {
             return Err(RefusalCode::Invalid.because(format!("the body is over the limit of {limit} bytes")));
         }
-        let edited = runtime.mask(&item.state.lane.target).edited(&Unpacked::of(&item)?.request.message, body.0.into());
+        let edited = runtime
+            .mask(&item.state.lane.target)
+            .edited(&queue::Item::decode(item.clone())?.request.message, body.0.into());
         let new_body = edited.map_err(|cause| RefusalCode::Invalid.because(cause))?;
-        let action = Action::Edit { old_body: item.body, new_body };
-        if Reviser::new(action, None).turn(queue, &runtime.config, &[item.state.seq]).await?.1 == 0 {
+        let action = Action::Edit { old_body: item.body.unwrap_or_default(), new_body };
+        if Reviser::new(action, None).turn(queue, &runtime.config, &[item.state.seq]).await?.changed == 0 {
             return Err(RefusalCode::Invalid.because("only a scheduled, broken or cancelled item can be edited"));
         }
         self.wait(Role::Administrator, id, 0).await
@@ -89,11 +91,14 @@ impl Controller {
         let hint = self.list_hint(selection, &scan).await?;
         let Scan { seqs, next } = scan;
         let Loaded { taken, mut found, unreadable } = self.engine.queue.store.load_some(&seqs, EXPORT_BYTES).await?;
-        found.sort_by_key(|stored| stored.item.state.seq);
+        found.sort_by_key(|stored| stored.state.seq);
         let next = if taken < seqs.len() { seqs[..taken].last().copied() } else { next };
         // An import would give an altered request a new checksum, so it is left out too.
-        let rows: Vec<_> =
-            found.iter().filter(|stored| !stored.is_altered).filter_map(|stored| queue::export(stored).ok()).collect();
+        let rows: Vec<_> = found
+            .iter()
+            .filter(|stored| queue::require_intact(stored).is_ok())
+            .filter_map(|stored| queue::export(stored).ok())
+            .collect();
         let damage = "damaged items were left out; `raincheckd verify` lists them";
         let hint = if unreadable.is_none() && rows.len() == found.len() { hint } else { Some(damage.to_owned()) };
         Ok(Page { rows, next: next.map(ItemId::handle), hint })
@@ -107,9 +112,9 @@ impl Controller {
         let (items, queue) = (records.into_iter().map(read).collect::<Answer<Vec<_>>>()?, &self.engine.queue);
         let mut done = 0;
         for turn in items.chunks(Reviser::TURN) {
-            let (new, effects) = queue.store.import(turn).await?;
-            queue.announce(effects);
-            done += new as u64;
+            let imported = queue.store.import(turn).await?;
+            queue.announce(imported.effects);
+            done += imported.changed as u64;
         }
         Ok(Tally { done, skipped: items.len() as u64 - done })
     }

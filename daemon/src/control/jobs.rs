@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::{Controller, audit};
 use crate::queue::{Action, Reviser};
+use crate::store::Revised;
 
 /// How long a job that is not running is remembered, and how many are.
 const REMEMBERED: Duration = Duration::from_secs(900);
@@ -160,7 +161,7 @@ impl Controller {
                 break (JobState::Stopped, None);
             }
             match reviser.turn(&self.engine.queue, &self.engine.runtime.load_full().config, left).await {
-                Ok((taken, done)) => {
+                Ok(Revised { examined: taken, changed: done, .. }) => {
                     left = &left[taken..];
                     progress.send_modify(|job| {
                         job.done += done as u64;

@@ -12,7 +12,7 @@ mod hints;
 mod items;
 mod jobs;
 mod names;
-mod orders;
+mod one_off;
 mod reload;
 mod requests;
 mod server;
@@ -20,25 +20,23 @@ mod session;
 mod socket;
 mod wire;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use jobs::Jobs;
-pub use orders::obey_orders;
 use raincheck_common::api::{Refusal, RefusalCode};
 pub use server::{serve_socket, serve_tls};
 pub use socket::Socket;
 
 use crate::activity::Engine;
-use crate::agent::Steering;
+use crate::agent::DispatchRules;
 use crate::config;
 use crate::monitor::Monitor;
 use crate::store;
 
 pub struct Controller {
     engine: Arc<Engine>,
-    steering: Arc<Steering>,
+    rules: Arc<DispatchRules>,
     monitor: Arc<Monitor>,
     jobs: Jobs,
     config_path: PathBuf,
@@ -46,26 +44,21 @@ pub struct Controller {
     started_with: (config::Daemon, config::Control),
     /// One reload at a time.
     reloading: tokio::sync::Mutex<()>,
-    /// The orders to nodes that this one has already seen.
-    obeyed: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl Controller {
     pub fn new(monitor: Arc<Monitor>, config_path: PathBuf) -> Arc<Self> {
-        let (engine, steering) = (monitor.engine.clone(), monitor.steering.clone());
+        let (engine, rules) = (monitor.engine.clone(), monitor.rules.clone());
         let config = &engine.runtime.load_full().config;
         let started_with = (config.daemon.clone(), config.control.clone());
-        // Orders from before this start were for requestors and runs that are gone.
-        let obeyed = parking_lot::Mutex::new(steering.settings().orders().map(|(name, _)| name.clone()).collect());
         Arc::new(Self {
             engine,
-            steering,
+            rules,
             monitor,
             jobs: Jobs::default(),
             config_path,
             started_with,
             reloading: Default::default(),
-            obeyed,
         })
     }
 }

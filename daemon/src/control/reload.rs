@@ -27,7 +27,7 @@ impl Controller {
             tracing::warn!("cannot set who may open {}: {cause}", daemon.socket.display());
         }
         self.engine.runtime.store(Arc::new(runtime));
-        self.steering.apply().await;
+        self.rules.apply();
         let text = match needs_restart.join(", ") {
             keys if keys.is_empty() => "Reloaded the configuration.".into(),
             keys => format!("Reloaded the configuration. These take effect only after a restart: {keys}."),

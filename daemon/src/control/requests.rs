@@ -18,8 +18,8 @@ use crate::expr::Scope;
 use crate::model::coding::Decoded;
 use crate::model::path::canonical;
 use crate::model::{Message, Request, Spelling, TargetKind, has_dot_segment, header};
-use crate::queue::{Facts, Keys, Sent, Start, Work, reply_view};
-use crate::service::{self, Tried};
+use crate::queue::{Facts, Item, Keys, Sent, Start, reply_view};
+use crate::service::{self, DryRun};
 use crate::store::{Placed, Write};
 
 fn invalid(text: impl ToString) -> Refusal {
@@ -53,7 +53,7 @@ fn request(config: &Config, method: &str, path: &str, headers: &[(String, String
     {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     }
-    let mut message = Message::new(headers, body.0.into());
+    let mut message = Message::new(headers, body.0);
     message.spelling = spelling;
     Ok(Request { method, message, ..Request::default() }.at(&path))
 }
@@ -91,8 +91,8 @@ impl Controller {
         let (method, path) = (call.method.as_deref().unwrap_or("POST"), call.path.as_deref().unwrap_or_default());
         let (request, id) = (request(config, method, path, &call.headers, call.body)?, queue.store.mint());
         let routed = plan.queue_for(&Scope::new(&request, id)).map_err(invalid)?;
-        let work = Work::new(plan, id, routed.clone(), request, Facts::default(), Keys::default(), queue.now());
-        let write = Write { item: Some(work.after(Duration::from_millis(call.delay_ms)).pack()), ..Write::default() };
+        let item = Item::new(plan, id, routed.clone(), request, Facts::default(), Keys::default(), queue.now());
+        let write = Write::new_item(item.after(Duration::from_millis(call.delay_ms)).encode());
         match queue.write(write, Start::IfFree).await? {
             Placed::Stored(_) => Ok(Receipt { id: id.to_string(), status: Status::Scheduled }),
             _ => Err(RefusalCode::Unavailable.because(format!("the queue {routed} is full"))),
@@ -106,8 +106,8 @@ impl Controller {
         let plan = config.plan(TargetKind::Service, &asked.service).ok_or_else(|| invalid("it cannot be tried"))?;
         let request = trial_request(config, plan, asked)?;
         let tried =
-            service::trial(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
-        let (Tried { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));
+            service::dry_run(&self.engine, &runtime, plan, request).await.map_err(|problem| invalid(problem.text))?;
+        let (DryRun { conditions, steps, outcome, summary }, mask) = (tried, runtime.mask(&plan.target));
         let sent = Sent { request: &Default::default(), connectors: &outcome.credentials };
         let result = outcome.reply.map(|mut reply| {
             let echoes = sent.echoes(&mut reply);

@@ -15,7 +15,7 @@ use super::access::{Access, Person, is_owner};
 use super::session::Session;
 use super::wire::Frames;
 use super::{Controller, Socket};
-use crate::limits::{Overload, Seat, Seats};
+use crate::limits::{ConnectionLimit, ConnectionPermit, Overload};
 
 /// How long someone who has no role may stay connected: enough to log in, or to be told why not.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,15 +23,15 @@ const CALLS_AT_ONCE: usize = 32;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Apart, so that strangers on the network cannot keep out those on the machine.
-static LOCAL: Seats = Seats::new(256);
-static REMOTE: Seats = Seats::new(256);
+static LOCAL: ConnectionLimit = ConnectionLimit::new(256);
+static REMOTE: ConnectionLimit = ConnectionLimit::new(256);
 
-fn take_seat(seats: &'static Seats) -> Option<Seat> {
-    let seat = seats.take();
-    if seat.is_none() {
+fn take_seat(connection_limit: &'static ConnectionLimit) -> Option<ConnectionPermit> {
+    let permit = connection_limit.take();
+    if permit.is_none() {
         Overload::ControlConnections.note();
     }
-    seat
+    permit
 }
 
 pub async fn serve_socket(controller: Arc<Controller>, socket: Socket) {
@@ -42,12 +42,12 @@ pub async fn serve_socket(controller: Arc<Controller>, socket: Socket) {
         };
         let Ok(peer) = stream.peer_cred() else { continue };
         let (uid, gid) = (peer.uid().into(), peer.gid().into());
-        let (seat, controller) = (take_seat(&LOCAL), controller.clone());
-        if seat.is_none() && !is_owner(uid) {
+        let (permit, controller) = (take_seat(&LOCAL), controller.clone());
+        if permit.is_none() && !is_owner(uid) {
             continue;
         }
         tokio::spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             // The user database may be across a network.
             if let Ok(person) = tokio::task::spawn_blocking(move || Person::unix(uid, gid)).await {
                 converse(Access::local(controller.engine.clone(), person), controller, stream).await;
@@ -63,9 +63,9 @@ pub async fn serve_tls(controller: Arc<Controller>, listener: TcpListener) {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (Some(seat), controller) = (take_seat(&REMOTE), controller.clone()) else { continue };
+        let (Some(permit), controller) = (take_seat(&REMOTE), controller.clone()) else { continue };
         tokio::spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             _ = stream.set_nodelay(true);
             if let Ok(Ok(stream)) = timeout(LOGIN_TIMEOUT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await {
                 converse(Access::remote(controller.engine.clone(), from.ip().to_canonical()), controller, stream).await;

@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::functions::{ENV, FUNCTIONS};
 use super::reads::{Reads, Usage};
 use super::rewrite::{Rewritten, rewrite};
-use super::scope::{ROOTS, Scope};
+use super::scope::{ROOTS, Scope, reads_body};
 use super::{suggest, types};
 use crate::model::{Name, json};
+use crate::offload;
 
 /// What a condition comes to.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +49,7 @@ struct Compiled {
     as_written: IdedExpr,
     rewritten: Rewritten,
     reads: Reads,
+    cheap_bytes: usize,
 }
 
 impl std::fmt::Debug for Compiled {
@@ -66,16 +68,29 @@ impl TryFrom<String> for Expr {
         })?;
         let mut usage = Usage::of(program.expression());
         check_functions(&mut usage)?;
-        let mut reads = usage.reads;
+        let (cheap_bytes, mut reads) = (cheap_bytes(&usage), usage.reads);
         check_names(&mut reads)?;
         let (as_written, rewritten) = (program.expression().clone(), rewrite(&program, &source));
-        Ok(Self(Arc::new(Compiled { source, as_written, rewritten, reads })))
+        Ok(Self(Arc::new(Compiled { source, as_written, rewritten, reads, cheap_bytes })))
     }
 }
 
 impl From<Expr> for String {
     fn from(expr: Expr) -> Self {
         expr.source().to_owned()
+    }
+}
+
+/// Returns how much input an expression can read in about a millisecond, at worst.
+fn cheap_bytes(usage: &Usage<'_>) -> usize {
+    const QUADRATIC: [&str; 4] = ["distinct", "equivalent", "intersects", "range"];
+    let is_quadratic =
+        |(namespace, name): &(Option<&str>, &str)| *namespace == Some("sets") || QUADRATIC.contains(name);
+    match usage.loop_depth + 2 * usize::from(usage.calls.iter().any(is_quadratic)) {
+        0 => offload::CHEAP_BYTES,
+        1 => offload::CHEAP_BYTES / 2,
+        2 => 512,
+        _ => 0,
     }
 }
 
@@ -124,6 +139,11 @@ impl Expr {
         self.0.reads.fields.contains_key(root)
     }
 
+    /// With more input than this, it is run away from the serving threads.
+    pub fn cheap_bytes(&self) -> usize {
+        self.0.cheap_bytes
+    }
+
     /// Whether it could be a condition, for all that its outermost part shows.
     pub fn may_be_boolean(&self) -> bool {
         types::may_be_boolean(&self.0.as_written.expr)
@@ -147,9 +167,7 @@ impl Expr {
 
     /// Whether it reads the body of `request` or `result`.
     pub fn reads_body_of(&self, root: &str) -> bool {
-        self.0.reads.fields.get(root).is_some_and(|reads| {
-            reads.needs_a_value() || ["text", "data", "fault"].iter().any(|field| reads.fields.contains_key(*field))
-        })
+        self.0.reads.fields.get(root).is_some_and(reads_body)
     }
 
     /// The fields without which it cannot be decided, such as `result.data.score`.
@@ -209,6 +227,11 @@ impl Expr {
     }
 
     fn run(&self, expr: &IdedExpr, setting: &'static str, scope: &Scope<'_>) -> Result<cel::Value, ExprError> {
+        let weight = self.0.reads.fields.iter().map(|(root, reads)| scope.weight(root, reads, self.0.cheap_bytes));
+        offload::compute(weight.sum::<usize>() > self.0.cheap_bytes, || self.resolve(expr, setting, scope))
+    }
+
+    fn resolve(&self, expr: &IdedExpr, setting: &'static str, scope: &Scope<'_>) -> Result<cel::Value, ExprError> {
         let mut context = FUNCTIONS.new_inner_scope();
         for (root, reads) in &self.0.reads.fields {
             let value = scope.bind(root, reads).map_err(|cause| ExprError::new(setting, self.source(), cause))?;

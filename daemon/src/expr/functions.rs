@@ -74,6 +74,7 @@ const OWN: &[(&str, Own)] = &[
     ("@spelled", numbers::spelled),
     ("@comparable", numbers::comparable),
     ("@preformatted", numbers::preformatted),
+    ("@matches", super::patterns::matches),
     ("@plain", |given| exactly(given).and_then(|[value]| plain(value))),
     ("@json", |given| exactly(given).and_then(|[value]| json(&value))),
 ];

@@ -5,6 +5,7 @@ mod expression;
 mod fields;
 mod functions;
 mod numbers;
+mod patterns;
 mod reads;
 mod rewrite;
 mod scope;

@@ -55,6 +55,8 @@ pub struct Usage<'a> {
     pub reads: Reads,
     /// Each function called, with the name before its dot if that could be a namespace, as in `math.abs`.
     pub calls: BTreeSet<(Option<&'a str>, &'a str)>,
+    /// How deep its loops are nested.
+    pub loop_depth: usize,
     /// The loop variables in scope, innermost last, each with the path that it stands for, if it stands for one.
     variables: Vec<(&'a str, Option<Path<'a>>)>,
 }
@@ -109,6 +111,7 @@ impl<'a> Usage<'a> {
             (each.iter_var2.as_ref().unwrap_or(&each.iter_var), element),
             (&each.accu_var, None),
         ]);
+        self.loop_depth = self.loop_depth.max(self.variables.len() / 3);
         [&each.loop_cond, &each.loop_step, &each.result].into_iter().for_each(|part| self.visit(part));
         self.variables.truncate(outer);
     }

@@ -16,7 +16,7 @@ use crate::model::number;
 const MAP_INSERT: &str = "cel.@mapInsert";
 
 /// Operators and functions of CEL's, and ours that take their place.
-const REPLACED: [(&str, &str); 19] = [
+const REPLACED: [(&str, &str); 20] = [
     (operators::LESS, "@less"),
     (operators::LESS_EQUALS, "@at_most"),
     (operators::GREATER, "@greater"),
@@ -29,6 +29,7 @@ const REPLACED: [(&str, &str); 19] = [
     (operators::NEGATE, "@negate"),
     ("size", "@size"),
     ("double", "@double"),
+    ("matches", "@matches"),
     ("math.abs", "@abs"),
     ("math.round", "@round"),
     ("math.floor", "@floor"),

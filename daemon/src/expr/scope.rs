@@ -11,6 +11,7 @@ use crate::model::coding::Decoded;
 use crate::model::form::Form;
 use crate::model::soap::Fault;
 use crate::model::{Clipboard, Data, ItemId, Message, Reply, Request, Root, Unreadable, xml};
+use crate::offload;
 
 const REQUEST: &[&str] = &["method", "path", "params", "query", "headers", "operation", "text", "data", "caller"];
 const RESULT: &[&str] = &["status", "headers", "text", "data", "fault"];
@@ -82,6 +83,21 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// About how many bytes of `root` are read. It may stop counting once it has passed `enough`.
+    pub(super) fn weight(&self, root: &str, reads: &Reads, enough: usize) -> usize {
+        match root {
+            "request" if reads_body(reads) => self.request.message.weight(),
+            "request" => self.request.query.as_ref().map_or(0, String::len),
+            "result" if reads_body(reads) => self.result.map_or(0, |reply| reply.message.weight()),
+            "clipboard" => {
+                let is_read = |name: &str| reads.needs_a_value() || reads.fields.contains_key(name);
+                let read = self.clipboard.into_iter().flatten().filter(|(name, _)| is_read(name));
+                read.map(|(_, value)| weight(value, enough)).sum()
+            }
+            _ => 0,
+        }
+    }
+
     /// As much of `root` as is read.
     pub(super) fn bind(&self, root: &str, reads: &Reads) -> Result<Cel<'static>, Unreadable> {
         if root == "error" {
@@ -113,7 +129,7 @@ impl<'a> Scope<'a> {
     fn field(&self, root: &str, name: &str) -> Found<'a> {
         match (root, name, self.result) {
             ("request", ..) => request_field(self.request, name),
-            ("result", "text", Some(reply)) if self.is_for_condition && !reply.cut => {
+            ("result", "text", Some(reply)) if self.is_for_condition && !reply.is_cut() => {
                 Ok(Some(Field::Made(reply.text()?.text.into())))
             }
             ("result", _, result) => result.map_or(Ok(None), |reply| reply_field(reply, name)),
@@ -125,6 +141,22 @@ impl<'a> Scope<'a> {
             }
         }
     }
+}
+
+/// For what is read of a request or a result.
+pub(super) fn reads_body(reads: &Reads) -> bool {
+    reads.needs_a_value() || ["text", "data", "fault"].iter().any(|field| reads.fields.contains_key(*field))
+}
+
+fn weight(value: &Value, enough: usize) -> usize {
+    let add = |sum: usize, part| if sum > enough { Err(sum) } else { Ok(sum + weight(part, enough - sum)) };
+    let (Ok(sum) | Err(sum)) = match value {
+        Value::String(text) => Ok(text.len()),
+        Value::Array(elements) => elements.iter().try_fold(0, add),
+        Value::Object(fields) => fields.values().try_fold(0, add),
+        _ => Ok(0),
+    };
+    sum + 2
 }
 
 /// The clipboard is JSON, so the `data` of a saved XML result has lost its attributes, and its elements look like any
@@ -170,7 +202,7 @@ fn reply_field<'a>(reply: &'a Reply, name: &str) -> Found<'a> {
         "headers" => Some(headers(&reply.message.headers)),
         "text" => match reply.text().and_then(Decoded::whole) {
             Ok(text) => Some(text.into()),
-            Err(cause) if reply.cut && reply.status.is_success() => return Err(cause),
+            Err(cause) if reply.is_cut() && reply.status.is_success() => return Err(cause),
             // A file has no text.
             Err(_) => None,
         },
@@ -190,12 +222,12 @@ fn headers(headers: &HeaderMap) -> Value {
 
 /// All of a request that can be read, as expressions see it.
 pub fn request_document(request: &Request) -> Value {
-    document(REQUEST, |name| request_field(request, name))
+    offload::compute(request.message.is_costly_to_read(), || document(REQUEST, |name| request_field(request, name)))
 }
 
 /// All of a reply that can be read, as expressions see it.
 pub fn reply_document(reply: &Reply) -> Value {
-    document(RESULT, |name| reply_field(reply, name))
+    offload::compute(reply.message.is_costly_to_read(), || document(RESULT, |name| reply_field(reply, name)))
 }
 
 fn document<'a>(names: &[&str], field: impl Fn(&str) -> Found<'a>) -> Value {

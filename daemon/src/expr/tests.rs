@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Expr, Scope};
-use crate::model::{Checkpoint, Message, Minter, Request};
+use crate::model::{Journal, Message, Minter, Request};
 
 const SCALARS: &[&str] = &[
     "null",
@@ -148,6 +148,6 @@ fn no_name_is_special() {
     assert_eq!(Message::json(&data).data(), Ok(Some(&data)));
     let long: Value = "89445001021983048261.10".parse().unwrap();
     let clipboard = json!({"kept": data, "others": [null, true, -1, 1.5, u64::MAX, long]}).as_object().unwrap().clone();
-    let stored = rmp_serde::to_vec(&Checkpoint { clipboard: clipboard.clone(), ..Checkpoint::default() }).unwrap();
-    assert_eq!(rmp_serde::from_slice::<Checkpoint>(&stored).unwrap().clipboard, clipboard);
+    let stored = rmp_serde::to_vec(&Journal { clipboard: clipboard.clone(), ..Journal::default() }).unwrap();
+    assert_eq!(rmp_serde::from_slice::<Journal>(&stored).unwrap().clipboard, clipboard);
 }

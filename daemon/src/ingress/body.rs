@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::limits::{Overload, REQUESTS, SMALL};
-use crate::model::{Frames, Stream, parsed_bytes};
+use crate::model::{self, Frames, parsed_bytes};
 use crate::net::{SHORT_BODY, SHORT_PAUSE};
 use crate::service::Problem;
 
@@ -59,17 +59,17 @@ pub fn is_short(body: &Incoming) -> bool {
 
 /// The start of a body, and the rest as a stream. A short one of unknown length is all start, so that a backend which
 /// takes no chunks gets its length.
-pub async fn stream(body: Incoming) -> Result<(Bytes, Option<Stream>), Problem> {
+pub async fn stream(body: Incoming) -> Result<model::Body, Problem> {
     let is_measured = body.size_hint().exact().is_some();
     let (mut sender, mut start) = (Sender { body, limit: usize::MAX, received: 0, slack: SLACK }, Vec::new());
     while !is_measured && start.len() <= SHORT_BODY {
         let Ok(data) = timeout(if start.is_empty() { Duration::MAX } else { SHORT_PAUSE }, sender.next()).await else {
             break;
         };
-        let Some(data) = data? else { return Ok((start.into(), None)) };
+        let Some(data) = data? else { return Ok(start.into()) };
         start.extend(data);
     }
-    Ok((start.into(), Some(Stream::new(Frames::new(Rest(Some(sender.body)))))))
+    Ok(model::Body::streaming(start.into(), Frames::new(Rest(Some(sender.body)))))
 }
 
 /// If it is dropped before its end, as when a backend refuses it early, the caller may go on sending for a while.

@@ -8,11 +8,11 @@ use super::prefer;
 use super::rest::{identify, problem_reply, reply_of};
 use super::router::{Arrival, not_allowed};
 use super::soap::Responder;
-use crate::activity::{Engine, Found, Runtime};
+use crate::activity::{Engine, Runtime};
 use crate::model::{Message, Name, Reply};
-use crate::queue::{Action, Audience, Reviser};
+use crate::queue::{Action, Audience, Item, Reviser};
 use crate::service::{Answer, Answered, Problem, stored_answer};
-use crate::store::Phase;
+use crate::store::{Phase, StoredItem};
 
 /// `rest` is what follows `/_items/`. Sets `package` to the item's, if there is such an item.
 pub async fn serve(
@@ -45,24 +45,26 @@ async fn answer(
         Method::DELETE if !wants_result => {}
         _ => return Ok(not_allowed(&[Method::GET, Method::DELETE][..if wants_result { 1 } else { 2 }])),
     }
-    let mut found = engine.find(id, false).await?.ok_or_else(no_such_item)?;
-    name.clone_from(&found.content.facts.package);
+    let mut stored = engine.find(id).await?.ok_or_else(no_such_item)?;
+    let mut found = Item::decode(stored.clone())?;
+    name.clone_from(&found.facts.package);
     let owner = match name.as_ref().and_then(|name| runtime.packages.get(name)) {
         Some(package) => identify(runtime, package, peer, &mut head.headers, Some(&[])).await?.owner,
         None => None,
     };
-    if !found.is_visible_to(runtime, name.as_ref(), owner) {
+    if !runtime.may_see(&found.facts, name.as_ref(), owner) {
         return Err(no_such_item());
     }
-    let (queue, seq) = (&engine.queue, found.stored.item.state.seq);
+    let (queue, seq) = (&engine.queue, found.state.seq);
     if head.method == Method::DELETE {
-        return cancel(engine, runtime, &found).await;
+        return cancel(engine, runtime, stored).await;
     }
-    if let Some(wait) = prefer::take(&mut head.headers).wait.filter(|_| found.stored.item.state.phase.is_pending()) {
-        found = Found::new(queue.wait(seq, Instant::now() + wait).await?.ok_or_else(no_such_item)?)?;
+    if let Some(wait) = prefer::take(&mut head.headers).wait.filter(|_| found.state.phase.is_pending()) {
+        stored = queue.wait(seq, Instant::now() + wait).await?.ok_or_else(no_such_item)?;
+        found = Item::decode(stored.clone())?;
     }
     if !wants_result {
-        return status(&found);
+        return status(&stored);
     }
     let responder = Responder::for_item(&runtime.config, &found);
     let answered = answer_of(engine, runtime, found).await?;
@@ -81,30 +83,27 @@ fn decompress_unless_accepted(result: &mut Message, asked: &HeaderMap) {
         && !accepted.split(',').any(|coding| coding.trim().eq_ignore_ascii_case(result.codings()))
         && let Ok(body) = result.decoded_bytes()
     {
-        result.body = body;
+        result.body = body.into();
         result.headers.remove(CONTENT_ENCODING);
     }
 }
 
 /// What a caller who had waited for the item would have been told.
-pub async fn answer_of(engine: &Engine, runtime: &Runtime, mut found: Found) -> Result<Answered, Problem> {
-    let plan = runtime.config.plans.get(&found.stored.item.state.lane.target).map(|plan| &**plan);
+pub async fn answer_of(engine: &Engine, runtime: &Runtime, mut found: Item) -> Result<Answered, Problem> {
+    let plan = runtime.config.plans.get(&found.state.lane.target).map(|plan| &**plan);
     // A response row may read the request's body.
     if let Some(service) = plan.and_then(|plan| plan.service.as_deref()).filter(|service| !service.response.is_empty())
     {
-        found = engine.find(&found.stored.item.header.id.to_string(), true).await?.ok_or_else(no_such_item)?;
+        found = Item::decode(engine.find_with_body(&found.header.id.to_string()).await?.ok_or_else(no_such_item)?)?;
         // The work is over, so a request that no longer fits its types is only read without them.
-        _ = service.read_soap(&mut found.content.request);
+        _ = service.read_soap(&mut found.request);
     }
     Ok(stored_answer(plan, found))
 }
 
-fn status(found: &Found) -> Result<Reply, Problem> {
-    document(&found.document())
-}
-
-fn document(item: &raincheck_common::item::Item) -> Result<Reply, Problem> {
-    let json = serde_json::to_vec(item).map_err(|cause| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
+fn status(stored: &StoredItem) -> Result<Reply, Problem> {
+    let item = Audience::Caller.document(stored);
+    let json = serde_json::to_vec(&item).map_err(|cause| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
     let mut message = Message::typed("application/json", json);
     if !item.status.has_ended() {
         message.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
@@ -112,18 +111,16 @@ fn document(item: &raincheck_common::item::Item) -> Result<Reply, Problem> {
     Ok(Reply::new(StatusCode::OK, message))
 }
 
-async fn cancel(engine: &Engine, runtime: &Runtime, found: &Found) -> Result<Reply, Problem> {
-    let (queue, seq) = (&engine.queue, found.stored.item.state.seq);
-    let (_, cancelled) = Reviser::new(Action::Cancel, None).turn(queue, &runtime.config, &[seq]).await?;
-    let mut now = queue.store.peek(seq).await?.unwrap_or_else(|| found.stored.clone());
+async fn cancel(engine: &Engine, runtime: &Runtime, found: StoredItem) -> Result<Reply, Problem> {
+    let (queue, seq) = (&engine.queue, found.state.seq);
+    let cancelled = Reviser::new(Action::Cancel, None).turn(queue, &runtime.config, &[seq]).await?.changed;
+    let mut now = queue.store.peek(seq).await?.unwrap_or(found);
     if cancelled == 0 {
-        let text = format!(
-            "the item is {}; only one that is scheduled or broken can be cancelled",
-            now.item.state.phase.status()
-        );
+        let text =
+            format!("the item is {}; only one that is scheduled or broken can be cancelled", now.state.phase.status());
         return Err(Problem::new(StatusCode::CONFLICT, text));
     }
     // If cancelled items are not kept, it may be gone already.
-    now.item.state.phase = Phase::Cancelled;
-    document(&Audience::Caller.document(&now))
+    now.state.phase = Phase::Cancelled;
+    status(&now)
 }

@@ -14,10 +14,11 @@ use super::{body, prefer};
 use crate::activity::{Engine, Runtime};
 use crate::auth::{Identity, Peer};
 use crate::config::Plan;
-use crate::model::{ItemId, Message, Reply, Request, header};
-use crate::net::{Body, case};
+use crate::model::{Body, ItemId, Message, Reply, Request, header};
+use crate::net::case;
+use crate::offload;
 use crate::package::Package;
-use crate::service::{self, Answer, Answered, Problem, Submission};
+use crate::service::{self, Answer, Answered, Origin, Problem, Submission};
 
 pub type Response = http::Response<Body>;
 
@@ -65,9 +66,13 @@ pub async fn submit(
     identity: Identity,
     write: impl FnOnce(Answered) -> Reply,
 ) -> Reply {
+    if plan.may_be_costly(&request.message) {
+        Box::pin(offload::room()).await;
+    }
     let preferences = if plan.can_queue { prefer::take(&mut request.message.headers) } else { Default::default() };
     let (prefer_async, wait) = (preferences.respond_async, preferences.wait);
-    let submission = Submission { request, identity, tls: peer.tls, prefer_async, wait };
+    let submission =
+        Submission { request, origin: Origin::Caller, identity, tls: peer.tls, prefer_async, wait, defect: None };
     let answered = service::submit(engine, runtime, plan, submission).await;
     let applied = prefer_async && matches!(answered.answer, Answer::Receipt { .. });
     let mut reply = write(answered);
@@ -95,16 +100,16 @@ pub async fn receive(
     Intake { limit, may_stream }: Intake,
 ) -> Result<Identity, Problem> {
     let package = package.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such package"))?;
-    let Message { headers, body: bytes, rest, .. } = &mut request.message;
+    let Message { headers, body: bytes, .. } = &mut request.message;
     let identity = if runtime.auth.needs_body(&package.config) {
-        *bytes = body::read(body, headers, limit).await?;
+        *bytes = body::read(body, headers, limit).await?.into();
         identify(runtime, package, peer, headers, Some(bytes)).await?
     } else {
         let identity = identify(runtime, package, peer, headers, None).await?;
         if may_stream && !body::is_short(&body) {
-            (*bytes, *rest) = Box::pin(body::stream(body)).await?;
+            *bytes = Box::pin(body::stream(body)).await?;
         } else {
-            *bytes = body::read(body, headers, limit).await?;
+            *bytes = body::read(body, headers, limit).await?.into();
         }
         identity
     };
@@ -128,7 +133,7 @@ pub async fn identify(
 }
 
 pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
-    let Answered { answer, row, cookie } = answered;
+    let Answered { answer, row, cookie, .. } = answered;
     let result_status = if let Answer::Result { reply, .. } = &answer { Some(reply.status) } else { None };
     let mut reply = match answer {
         Answer::Result { succeeded: true, .. } if one_way => Reply::empty(StatusCode::ACCEPTED),
@@ -139,7 +144,7 @@ pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
         Answer::Problem(problem) => problem_reply(problem),
     };
     if one_way {
-        replace_body(&mut reply, Bytes::new());
+        replace_body(&mut reply, Body::default());
     }
     if let Some(row) = row {
         reply.status = row.status.unwrap_or(reply.status);
@@ -158,11 +163,11 @@ pub fn reply_of(answered: Answered, one_way: bool) -> Reply {
 }
 
 /// The headers that described the old body go with it.
-fn replace_body(reply: &mut Reply, body: Bytes) {
+fn replace_body(reply: &mut Reply, body: Body) {
     header::remove_where(&mut reply.message.headers, |name, _| {
         name.as_str().starts_with("content-") || ["etag", "digest", "repr-digest"].contains(&name.as_str())
     });
-    (reply.message.body, reply.message.rest, reply.cut) = (body, None, false);
+    reply.message.body = body;
 }
 
 pub fn receipt(id: ItemId, status: Status) -> Reply {
@@ -194,12 +199,12 @@ pub fn problem_reply(problem: Problem) -> Reply {
 }
 
 pub fn respond(reply: Reply) -> Response {
-    let Reply { status, message: Message { mut headers, body, spelling, rest, .. }, .. } = reply;
+    let Reply { status, message: Message { mut headers, body, spelling, .. } } = reply;
     // Only the reply to a HEAD has a length that is not its body's.
     if !body.is_empty() {
         headers.remove(CONTENT_LENGTH);
     }
-    let mut response = Response::new(Body { start: body, rest: rest.and_then(|rest| rest.take()) });
+    let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     *response.extensions_mut() = case::extensions(&spelling);
     response

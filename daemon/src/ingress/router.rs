@@ -97,7 +97,7 @@ fn ambiguous() -> Reply {
 fn readiness(engine: &Engine) -> Reply {
     if engine.is_draining() {
         Reply::problem(StatusCode::SERVICE_UNAVAILABLE, "this node is draining")
-    } else if engine.queue.trouble().is_some() || !engine.queue.lease.is_held() {
+    } else if engine.queue.trouble().is_some() || !engine.queue.has_lease() {
         Reply::problem(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written")
     } else {
         Reply::new(StatusCode::OK, Message::typed("application/json", r#"{"status":"ready"}"#))

@@ -12,21 +12,21 @@ use tokio::net::TcpListener;
 
 use super::rest::respond;
 use super::server::accept;
-use crate::limits::Seats;
+use crate::limits::ConnectionLimit;
 use crate::metrics::Snapshot;
 use crate::model::{Message, Reply};
 use crate::monitor::Monitor;
 
 /// Apart from callers', so that an overloaded daemon can still say so.
-static SCRAPERS: Seats = Seats::new(32);
+static SCRAPERS: ConnectionLimit = ConnectionLimit::new(32);
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub async fn serve_metrics(monitor: Arc<Monitor>, listener: TcpListener) {
     loop {
         let (stream, _) = accept(&listener).await;
-        let (Some(seat), monitor) = (SCRAPERS.take(), monitor.clone()) else { continue };
+        let (Some(permit), monitor) = (SCRAPERS.take(), monitor.clone()) else { continue };
         tokio::spawn(async move {
-            let (_seat, monitor) = (seat, &monitor);
+            let (_permit, monitor) = (permit, &monitor);
             let service = service_fn(|request| async move {
                 Ok::<_, Infallible>(respond(match request.uri().path() {
                     "/metrics" => scrape(monitor).await,

@@ -27,10 +27,11 @@ use super::router::{Arrival, route};
 use super::{body, cors};
 use crate::activity::Engine;
 use crate::auth::Peer;
-use crate::limits::threads::{Rota, group_writes};
-use crate::limits::{CALLERS, Overload, Seat, TURNED_AWAY};
+use crate::limits::threads::{Balancer, group_writes};
+use crate::limits::{CALLERS, ConnectionPermit, Overload, TURNED_AWAY};
 use crate::model::{Reply, Spelling};
 use crate::net::case::{Names, Watched};
+use crate::runner::ToTheEnd;
 use crate::service::Problem;
 
 /// For the TLS handshake, and for a request's head, which includes any idle time before it. It is longer than the
@@ -72,10 +73,10 @@ impl Doors {
 ///
 /// A caller who is not accepted waits for the restart, or is refused. So callers are accepted for as long as earlier ones
 /// are being served, and only then is there a short pause in which the latest may finish.
-pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker {
+pub async fn serve(engine: Arc<Engine>, doors: Doors, balancer: Balancer) -> TaskTracker {
     let (mut round, latecomers) = (TaskTracker::new(), TaskTracker::new());
     while let Some((accepted, tls)) = engine.stopping.run_until_cancelled(doors.accept()).await {
-        welcome(&engine, accepted, tls, &rota, &[&round]);
+        welcome(&engine, accepted, tls, &balancer, &[&round]);
     }
     let deadline = engine.stop_by.get().copied().unwrap_or_else(Instant::now);
     round.close();
@@ -85,7 +86,7 @@ pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker
         loop {
             tokio::select! {
                 _ = timeout_at(deadline, earlier.wait()) => break,
-                (accepted, tls) = doors.accept() => welcome(&engine, accepted, tls, &rota, &[&round, &latecomers]),
+                (accepted, tls) = doors.accept() => welcome(&engine, accepted, tls, &balancer, &[&round, &latecomers]),
             }
         }
         round.close();
@@ -96,7 +97,7 @@ pub async fn serve(engine: Arc<Engine>, doors: Doors, rota: Rota) -> TaskTracker
     while !doors.outlive_daemon
         && let Some((accepted, tls)) = doors.accept().now_or_never()
     {
-        welcome(&engine, accepted, tls, &rota, &[&latecomers]);
+        welcome(&engine, accepted, tls, &balancer, &[&latecomers]);
     }
     latecomers.close();
     latecomers
@@ -119,21 +120,21 @@ fn welcome(
     engine: &Arc<Engine>,
     (stream, from): (TcpStream, SocketAddr),
     tls: bool,
-    rota: &Rota,
+    balancer: &Balancer,
     groups: &[&TaskTracker],
 ) {
     drop(stream.set_nodelay(true));
-    let (seat, admitted) = CALLERS.take().map_or_else(|| (TURNED_AWAY.take(), false), |seat| (Some(seat), true));
+    let (permit, admitted) = CALLERS.take().map_or_else(|| (TURNED_AWAY.take(), false), |permit| (Some(permit), true));
     if !admitted {
         Overload::Connections.note();
     }
     // The socket leaves this thread's poller, to join that of the thread that serves it.
-    let (Some(seat), Ok(stream)) = (seat, stream.into_std()) else { return };
+    let (Some(permit), Ok(stream)) = (permit, stream.into_std()) else { return };
     // Its own token, so that connections do not all contend for one lock each time they wake.
-    let visit = Visit { engine: engine.clone(), stopping: engine.stopping.child_token(), admitted, _seat: seat };
+    let visit = Visit { engine: engine.clone(), stopping: engine.stopping.child_token(), admitted, _permit: permit };
     let tracked =
         admitted.then(|| groups.iter().chain([&&engine.tasks]).map(|group| group.token()).collect::<Vec<_>>());
-    rota.spawn(async move || {
+    balancer.spawn(async move || {
         let served = visit.serve(stream, from.ip().to_canonical(), tls);
         match tracked {
             Some(_tracked) => served.await,
@@ -154,7 +155,7 @@ struct Visit {
     stopping: CancellationToken,
     /// If not, it is past the limit on connections.
     admitted: bool,
-    _seat: Seat,
+    _permit: ConnectionPermit,
 }
 
 impl Visit {
@@ -208,33 +209,38 @@ impl Visit {
     }
 
     async fn http1(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) -> Closing {
-        let (visit, peer, names, is_old) = (&self, &peer.numbered(), &Names::default(), &AtomicBool::new(false));
+        let shared = Arc::new((self, peer.numbered(), Names::default()));
+        let ((visit, _, names), is_old) = (&*shared, &AtomicBool::new(false));
         names.expect_request();
-        let answer = |request: http::Request<Incoming>| async move {
+        let service = service_fn(|request: http::Request<Incoming>| {
             is_old.store(request.version() == http::Version::HTTP_10, Ordering::Relaxed);
-            // A body that streams may still be arriving after its reply has begun.
-            let is_read_whole = body::is_short(request.body());
-            let mut response = visit.answer(peer, request, names.take(), visit.admitted).await;
-            if is_read_whole {
-                names.expect_request()
-            } else {
-                names.expect_head()
-            }
-            if !visit.admitted || visit.stopping.is_cancelled() {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            group_writes().await;
-            Ok::<_, Infallible>(response)
-        };
-        // Boxed, or hyper would keep the room for a request for as long as the connection is idle.
-        let service = service_fn(|request| Box::pin(answer(request)));
+            let shared = shared.clone();
+            let answer = async move {
+                let (visit, peer, names) = &*shared;
+                // A body that streams may still be arriving after its reply has begun.
+                let is_read_whole = body::is_short(request.body());
+                let mut response = visit.answer(peer, request, names.take(), visit.admitted).await;
+                if is_read_whole {
+                    names.expect_request()
+                } else {
+                    names.expect_head()
+                }
+                if !visit.admitted || visit.stopping.is_cancelled() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                group_writes().await;
+                Ok::<_, Infallible>(response)
+            };
+            // hyper drops a request when a write to its caller fails, as that of `100 Continue` can.
+            ToTheEnd::new(answer, &visit.engine.tasks)
+        });
         let mut builder = http1::Builder::new();
-        // With half-closing allowed, hyper does not drop a request whose caller has hung up, so its attempt is finished.
+        // A caller may close its own side once it has sent its request, and still read the reply.
         builder.half_close(true).max_buf_size(MAX_HEAD_BYTES).title_case_headers(true);
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
         let stream = Watched { io: stream, names: names.clone() };
         let connection = builder.serve_connection(TokioIo::new(stream), service);
-        match close_after(self.last_call(), connection, http1::Connection::graceful_shutdown).await {
+        match close_after(visit.last_call(), connection, http1::Connection::graceful_shutdown).await {
             Err(error) if error.is_user() && is_old.load(Ordering::Relaxed) => Closing::Reset,
             _ => Closing::Usual,
         }
@@ -243,20 +249,20 @@ impl Visit {
     async fn http2(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         let shared = Arc::new((self, peer, AtomicBool::new(false)));
         let (visit, _, asked) = &*shared;
-        // A reset frees its stream at once, so the limit on streams alone would let one connection take every seat.
+        // A reset frees its stream at once, so the limit on streams alone would let one connection take every permit.
         let running = || Arc::strong_count(&shared) - 1;
         let service = service_fn(|mut request: http::Request<_>| {
             asked.store(true, Ordering::Relaxed);
             join_cookies(request.headers_mut());
-            let seat = CALLERS.take().filter(|_| visit.admitted && running() < 2 * MAX_STREAMS as usize);
+            let permit = CALLERS.take().filter(|_| visit.admitted && running() < 2 * MAX_STREAMS as usize);
             let shared = shared.clone();
-            if seat.is_none() {
+            if permit.is_none() {
                 Overload::Connections.note();
             }
             // A task of its own, so that a reset stream does not cancel its attempt.
             let task = visit.engine.tasks.spawn(async move {
-                let (seat, (visit, peer, _)) = (seat, &*shared);
-                visit.answer(peer, request, Spelling::default(), seat.is_some()).await
+                let (permit, (visit, peer, _)) = (permit, &*shared);
+                visit.answer(peer, request, Spelling::default(), permit.is_some()).await
             });
             let failed = |_| Reply::problem(StatusCode::INTERNAL_SERVER_ERROR, "the request could not be handled");
             async move { Ok::<_, Infallible>(task.await.unwrap_or_else(|cause| respond(failed(cause)))) }

@@ -1,9 +1,10 @@
 //! Bodies in memory, counted against a budget until the last reference to each is dropped.
 //!
 //! A body is charged as it arrives, not for the length that it announces, so a promise to send holds no room.
-//! Half-read bodies could then fill the budget and all wait for each other. So one task at a time may overdraw, for as
-//! many bodies as it needs; that one always finishes. It is also how a body longer than the whole budget gets in.
+//! Half-read bodies could then fill the budget and all wait for each other. So one holder at a time may overdraw, for as
+//! many bodies as it needs, and that one always finishes. It is also how a body longer than the whole budget gets in.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -12,7 +13,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
@@ -25,6 +25,19 @@ pub static REQUESTS: Budget = Budget::new();
 /// Apart from requests, which hold their room while they wait for a reply.
 pub static REPLIES: Budget = Budget::new();
 
+tokio::task_local!(static HOLDER: Cell<Option<u64>>);
+
+/// All the bodies that `work` reads have one holder. Any other body is a holder by itself. A task will not do as the
+/// holder, because a listener's one task has hundreds of attempts.
+pub fn as_one_holder<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    HOLDER.scope(Cell::new(None), work)
+}
+
+fn holder() -> Option<u64> {
+    HOLDER.try_with(|holder| holder.update(|known| known.or_else(|| Some(rand::random())))).ok()?;
+    HOLDER.with(Cell::get)
+}
+
 type Permit = SemaphorePermit<'static>;
 
 pub struct Budget {
@@ -33,7 +46,7 @@ pub struct Budget {
     size: AtomicUsize,
     held: AtomicUsize,
     overdraft: Semaphore,
-    overdrawn_by: Mutex<(Option<task::Id>, Weak<Permit>)>,
+    overdrawn_by: Mutex<(Option<u64>, Weak<Permit>)>,
 }
 
 impl Budget {
@@ -67,7 +80,7 @@ impl Budget {
 
     fn own_overdraft(&self) -> Option<Arc<Permit>> {
         let (owner, permit) = &*self.overdrawn_by.lock();
-        (*owner == task::try_id()).then(|| permit.upgrade()).flatten()
+        (owner.is_some() && *owner == holder()).then(|| permit.upgrade()).flatten()
     }
 }
 
@@ -114,7 +127,7 @@ impl Buffer {
                 }
                 Ok(permit) = budget.overdraft.acquire() => {
                     let permit = self.overdraft.insert(Arc::new(permit));
-                    *budget.overdrawn_by.lock() = (task::try_id(), Arc::downgrade(permit));
+                    *budget.overdrawn_by.lock() = (holder(), Arc::downgrade(permit));
                 }
             }
         }
@@ -142,7 +155,7 @@ impl Drop for Buffer {
 }
 
 #[tokio::test]
-async fn tasks_that_each_need_more_than_the_budget_all_finish_within_it() {
+async fn holders_in_one_task_that_each_need_more_than_the_budget_all_finish_within_it() {
     static BUDGET: Budget = Budget::new();
     const BODY: usize = 300_000;
     BUDGET.resize(400 << 10);
@@ -151,11 +164,11 @@ async fn tasks_that_each_need_more_than_the_budget_all_finish_within_it() {
         for _ in 0..BODY / 10_000 {
             buffer.push(&[7; 10_000], Duration::from_secs(60)).await.unwrap();
             assert!(BUDGET.held() <= BUDGET.size() + 2 * BODY.next_power_of_two());
-            task::yield_now().await;
+            tokio::task::yield_now().await;
         }
         buffer.finish()
     };
-    let tasks = (0..50).map(|_| tokio::spawn(async move { assert_eq!(read(BODY).await, read(0).await) }));
-    futures::future::try_join_all(tasks).await.unwrap();
+    futures::future::join_all((0..50).map(|_| as_one_holder(async { assert_eq!(read(BODY).await, read(0).await) })))
+        .await;
     assert_eq!((BUDGET.held(), BUDGET.room.available_permits()), (0, 400));
 }

@@ -3,13 +3,13 @@
 //! A small request on an open connection touches none of this.
 
 mod buffer;
+mod connection_limit;
 mod overload;
-mod seats;
 pub mod threads;
 
-pub use buffer::{Budget, Buffer, REPLIES, REQUESTS, SMALL};
+pub use buffer::{Budget, Buffer, REPLIES, REQUESTS, SMALL, as_one_holder};
+pub use connection_limit::{CALLERS, ConnectionLimit, ConnectionPermit, TURNED_AWAY};
 pub use overload::Overload;
-pub use seats::{CALLERS, Seat, Seats, TURNED_AWAY};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 

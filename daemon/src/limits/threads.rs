@@ -28,10 +28,14 @@ pub async fn group_writes() {
     tokio::task::yield_now().await;
 }
 
-pub struct Threads(Vec<Runtime>);
+pub struct Threads {
+    serving: Vec<Runtime>,
+    /// It waits for the disk, so it serves no callers.
+    writer: Runtime,
+}
 
 impl Threads {
-    /// One for each core.
+    /// Starts one serving thread for each core, and the writer's thread.
     pub fn start() -> std::io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST));
         // Unlike the current-thread scheduler, this one is woken from another thread with no system call if it is busy.
@@ -42,42 +46,46 @@ impl Threads {
                 .enable_all()
                 .build()
         };
-        (0..cores).map(start).collect::<Result<_, _>>().map(Self)
+        let mut writer = Builder::new_multi_thread();
+        writer.worker_threads(1).thread_name("writer").on_thread_start(crate::offload::allow_blocking).enable_all();
+        Ok(Self { serving: (0..cores).map(start).collect::<Result<_, _>>()?, writer: writer.build()? })
     }
 
-    /// What it spawns runs on the first thread: the writer, and the daemon's other duties.
+    /// What it spawns runs on the first thread, which has the daemon's own duties.
     pub fn run<T>(&self, daemon: impl Future<Output = T>) -> T {
-        self.0[0].block_on(daemon)
+        self.serving[0].block_on(daemon)
     }
 
-    /// Where there are cores to spare, the first thread is left out, so that no long request holds up a commit.
-    pub fn rota(&self) -> Rota {
-        let serving = &self.0[usize::from(self.0.len() > 2)..];
-        Rota(serving.iter().map(|thread| (thread.handle().clone(), Arc::default())).collect())
+    pub fn balancer(&self) -> Balancer {
+        Balancer(self.serving.iter().map(|thread| (thread.handle().clone(), Arc::default())).collect())
     }
 
     pub fn handles(&self) -> Vec<Handle> {
-        self.0.iter().map(|thread| thread.handle().clone()).collect()
+        self.serving.iter().map(|thread| thread.handle().clone()).collect()
     }
 
-    /// For work that may be long, and must not hold up the writer.
+    pub fn writer(&self) -> &Handle {
+        self.writer.handle()
+    }
+
+    /// For work that may be long, and must not hold up the daemon's own duties.
     pub fn last(&self) -> &Handle {
-        self.0[self.0.len() - 1].handle()
+        self.serving[self.serving.len() - 1].handle()
     }
 
     pub fn stop(self, patience: Duration) {
         let deadline = Instant::now() + patience;
-        for thread in self.0 {
+        for thread in self.serving.into_iter().chain([self.writer]) {
             thread.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
         }
     }
 }
 
 /// Shares out one kind of task. Each holds a reference to its thread's count.
-pub struct Rota(Vec<(Handle, Arc<()>)>);
+pub struct Balancer(Vec<(Handle, Arc<()>)>);
 
-impl Rota {
-    /// The first task goes to the last thread, for tasks that keep one busy and had better not share the writer's.
+impl Balancer {
+    /// The first task goes to the last thread, for tasks that keep one busy and had better not share the first.
     pub fn reversed(mut self) -> Self {
         self.0.reverse();
         self
@@ -101,18 +109,18 @@ impl Rota {
 #[test]
 fn tasks_are_shared_out_evenly_and_the_first_free_thread_is_used_again() {
     let threads = Threads::start().unwrap();
-    let rota = threads.rota();
+    let balancer = threads.balancer();
     let (told, heard) = std::sync::mpsc::channel();
     let spawn = || {
         let told = told.clone();
-        let task = rota.spawn(async move || {
+        let task = balancer.spawn(async move || {
             told.send(current()).unwrap();
             std::future::pending().await
         });
         (heard.recv().unwrap(), task)
     };
-    let (numbers, tasks): (Vec<_>, Vec<_>) = (0..2 * rota.0.len()).map(|_| spawn()).unzip();
-    let (first, second) = numbers.split_at(rota.0.len());
+    let (numbers, tasks): (Vec<_>, Vec<_>) = (0..2 * balancer.0.len()).map(|_| spawn()).unzip();
+    let (first, second) = numbers.split_at(balancer.0.len());
     assert!(first == second && first.is_sorted_by(|a, b| a < b), "{numbers:?}");
     let last = tasks.into_iter().next_back().unwrap();
     last.abort();

@@ -14,7 +14,8 @@ use super::coding::{Coding, Decoded, charset_named, decompress};
 use super::form::Form;
 use super::json::Flat;
 use super::parsed::{Data, Parsed, check_count};
-use super::{Spelling, Stream, multipart, soap};
+use super::{Body, Spelling, multipart, soap};
+use crate::offload;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("the body {0}")]
@@ -25,28 +26,25 @@ pub struct Unreadable(pub String);
 pub struct Message {
     #[serde(with = "headers_as_pairs")]
     pub headers: HeaderMap,
-    pub body: Bytes,
+    pub body: Body,
     #[serde(default)]
     pub spelling: Spelling,
     /// If it came from a broker: what its application properties had that headers cannot hold, such as their types.
     #[serde(default)]
     pub properties: Option<Arc<Bytes>>,
-    /// If `body` is only the start: the rest, which is still arriving.
-    #[serde(skip)]
-    pub rest: Option<Stream>,
     #[serde(skip)]
     data: OnceLock<Arc<Result<Option<Parsed>, Unreadable>>>,
 }
 
 impl Message {
-    pub fn new(headers: HeaderMap, body: Bytes) -> Self {
-        Self { headers, body, spelling: Spelling::default(), properties: None, rest: None, data: OnceLock::new() }
+    pub fn new(headers: HeaderMap, body: impl Into<Body>) -> Self {
+        Self { headers, body: body.into(), spelling: Spelling::default(), properties: None, data: OnceLock::new() }
     }
 
     pub fn typed(content_type: &'static str, body: impl Into<Bytes>) -> Self {
         let mut headers = HeaderMap::with_capacity(4);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Self::new(headers, body.into())
+        Self::new(headers, Into::<Bytes>::into(body))
     }
 
     pub fn json(value: &Value) -> Self {
@@ -57,8 +55,8 @@ impl Message {
     pub fn with_room_for_headers(&self, more: usize) -> Self {
         let mut headers = self.headers.clone();
         headers.reserve(more);
-        let (spelling, properties, rest) = (self.spelling.clone(), self.properties.clone(), self.rest.clone());
-        Self { spelling, properties, rest, ..Self::new(headers, self.body.clone()) }
+        let (spelling, properties) = (self.spelling.clone(), self.properties.clone());
+        Self { spelling, properties, ..Self::new(headers, self.body.clone()) }
     }
 
     pub fn header(&self, name: impl http::header::AsHeaderName) -> Option<&str> {
@@ -103,6 +101,19 @@ impl Message {
         self.codings().split(',').any(|name| Coding::named(name) != Some(Coding::Identity))
     }
 
+    /// About how many bytes a reader of its data has to get through. A compressed body may grow a thousandfold.
+    pub fn weight(&self) -> usize {
+        if self.headers.contains_key(CONTENT_ENCODING) && self.is_compressed() {
+            self.body.len() * 1000
+        } else {
+            self.body.len()
+        }
+    }
+
+    pub fn is_costly_to_read(&self) -> bool {
+        self.weight() > offload::CHEAP_BYTES
+    }
+
     /// Makes a content encoding that is no compression into what HTTP servers accept: a charset, or nothing.
     pub fn tidy_content_encoding(&mut self) {
         if self.is_compressed() {
@@ -118,12 +129,12 @@ impl Message {
 
     /// The body with its content encoding undone.
     pub fn decoded(&self) -> Result<Cow<'_, [u8]>, Unreadable> {
-        decompress(&self.body, self.codings())
+        offload::compute(self.is_costly_to_read() && self.is_compressed(), || decompress(&self.body, self.codings()))
     }
 
     pub fn decoded_bytes(&self) -> Result<Bytes, Unreadable> {
         Ok(match self.decoded()? {
-            Cow::Borrowed(_) => self.body.clone(),
+            Cow::Borrowed(_) => self.body.bytes().clone(),
             Cow::Owned(bytes) => bytes.into(),
         })
     }
@@ -143,7 +154,7 @@ impl Message {
 
     /// All of the body parsed as JSON, a form, XML or SOAP. `None` if it is empty or is none of them.
     pub fn data(&self) -> Result<Option<&Value>, Unreadable> {
-        self.parsed()?.map(Parsed::as_tree).transpose()
+        offload::compute(self.is_costly_to_read(), || self.parsed()?.map(Parsed::as_tree).transpose())
     }
 
     /// The same as [`Self::data`] for a reader of a part of it, who meets only that part's costs and flaws.
@@ -183,7 +194,8 @@ impl Message {
     }
 
     fn parsed(&self) -> Result<Option<&Parsed>, Unreadable> {
-        self.data.get_or_init(|| Arc::new(self.parse())).as_ref().as_ref().map(Option::as_ref).map_err(Clone::clone)
+        let parse = || Arc::new(offload::compute(self.is_costly_to_read(), || self.parse()));
+        self.data.get_or_init(parse).as_ref().as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
     fn parse(&self) -> Result<Option<Parsed>, Unreadable> {

@@ -1,11 +1,13 @@
 //! The plain data that every other module passes around. Nothing here does I/O.
 
+mod body;
 pub mod clipboard;
 pub mod coding;
 mod fill;
 pub mod form;
 pub mod header;
 mod id;
+mod journal;
 pub mod json;
 mod message;
 pub mod multipart;
@@ -17,22 +19,22 @@ mod request;
 pub mod secret;
 pub mod soap;
 mod spelling;
-mod stream;
 mod target;
 pub mod xml;
 
+pub use body::{Body, Frames};
 pub use clipboard::Clipboard;
 pub use coding::MAX_DECODED;
 pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
+pub use journal::{CallSummary, Journal, JournalEntry, QueuedCall, ReplySummary, StepId};
 pub use message::{Message, Unreadable, headers_as_pairs};
-pub use outcome::{Checkpoint, Ending, Failure, Outcome, QueuedCall};
+pub use outcome::{Ending, Failure, Outcome};
 pub use parsed::{Data, MAX_VALUES, Root, parsed_bytes};
 pub use path::has_dot_segment;
 pub use request::{Caller, Reply, Request};
 pub use secret::is_credential;
 pub use spelling::Spelling;
-pub use stream::{Frames, Stream};
 pub use target::{Lane, Name, Target, TargetKind};
 
 /// Milliseconds since the Unix epoch, on the store's clock.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::{Method, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::coding::Decoded;
 use super::{Data, Message, Unreadable};
@@ -40,18 +40,20 @@ pub struct Caller {
     pub groups: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Reply {
-    #[serde(with = "status_as_number")]
     pub status: StatusCode,
     pub message: Message,
-    /// Only the body's start is here. Unless the message has the rest as a stream, that is lost.
-    pub cut: bool,
 }
 
 impl Reply {
     pub fn new(status: StatusCode, message: Message) -> Self {
-        Self { status, message, cut: false }
+        Self { status, message }
+    }
+
+    /// Whether only the start of its body is in memory.
+    pub fn is_cut(&self) -> bool {
+        !self.message.body.is_whole()
     }
 
     /// One of the daemon's own errors, as RFC 9457 has them.
@@ -67,7 +69,7 @@ impl Reply {
 
     /// Whether the end of its body is gone for good.
     pub fn is_incomplete(&self) -> bool {
-        self.cut && self.message.rest.is_none()
+        self.is_cut() && !self.message.body.is_streaming()
     }
 
     /// A backend may send anything under any label. A file, or an error page, simply has no data.
@@ -81,7 +83,7 @@ impl Reply {
     }
 
     fn whole(&self) -> Result<&Message, Unreadable> {
-        if self.cut {
+        if self.is_cut() {
             Err(Unreadable("is over max_body, so only its start was read".into()))
         } else {
             Ok(&self.message)
@@ -89,15 +91,18 @@ impl Reply {
     }
 }
 
-mod status_as_number {
-    use http::StatusCode;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(status: &StatusCode, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_u16(status.as_u16())
+impl Serialize for Reply {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.status.as_u16(), &self.message, self.is_cut()).serialize(serializer)
     }
+}
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StatusCode, D::Error> {
-        StatusCode::from_u16(u16::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+impl<'de> Deserialize<'de> for Reply {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (status, mut message, is_cut) = <(u16, Message, bool)>::deserialize(deserializer)?;
+        if is_cut {
+            message.body.cut_off();
+        }
+        Ok(Self::new(StatusCode::from_u16(status).map_err(serde::de::Error::custom)?, message))
     }
 }

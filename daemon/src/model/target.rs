@@ -53,4 +53,12 @@ impl fmt::Display for Target {
 pub struct Lane {
     pub queue: Name,
     pub target: Target,
+    /// The connector that the items need next, if the target's other items may not need it.
+    pub waits_for: Option<Name>,
+}
+
+impl Lane {
+    pub fn new(queue: Name, target: Target) -> Self {
+        Self { queue, target, waits_for: None }
+    }
 }

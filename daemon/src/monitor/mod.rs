@@ -1,7 +1,6 @@
-//! Watching the daemon and its cluster. One overview serves every console, command and scrape, and the warnings are
-//! pure functions of it.
+//! Watching the daemon and its cluster. It only reads, and no work depends on it. One overview serves every console,
+//! command and scrape, and the warnings are pure functions of it.
 
-mod cluster;
 mod history;
 mod log;
 mod overview;
@@ -12,7 +11,6 @@ mod warnings;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use cluster::{hear_others, heartbeat, keep_lease, tell_others, unblock};
 use history::History;
 use log::Logged;
 use parking_lot::Mutex;
@@ -21,19 +19,19 @@ use readings::Readings;
 pub use report::Report;
 
 use crate::activity::Engine;
-use crate::agent::Steering;
-use crate::model::Millis;
-use crate::store::NodeRow;
+use crate::agent::DispatchRules;
+use crate::cluster::Cluster;
+use crate::model::Name;
 
 /// However many are asking, the store is asked no more often than this.
 const FRESH: Duration = Duration::from_millis(250);
 
 pub struct Monitor {
     pub engine: Arc<Engine>,
-    pub steering: Arc<Steering>,
-    started_at: Millis,
-    /// The other nodes, as of the last heartbeat.
-    others: Mutex<Vec<(NodeRow, Report)>>,
+    pub rules: Arc<DispatchRules>,
+    pub cluster: Arc<Cluster>,
+    /// Queues that hold items but are no longer configured, which are shown under the standard service agent.
+    unconfigured_queues: Mutex<Vec<Name>>,
     history: Mutex<History>,
     /// Held while a new one is made, so that those who ask meanwhile share it.
     latest: tokio::sync::Mutex<Latest>,
@@ -47,11 +45,10 @@ struct Latest {
 }
 
 impl Monitor {
-    pub fn new(steering: Arc<Steering>) -> Arc<Self> {
-        let engine = steering.engine.clone();
-        let started_at = engine.queue.now();
-        let (others, history, latest) = Default::default();
-        Arc::new(Self { engine, steering, started_at, others, history, latest })
+    pub fn new(cluster: Arc<Cluster>) -> Arc<Self> {
+        let (engine, rules) = (cluster.engine.clone(), cluster.rules.clone());
+        let (unconfigured_queues, history, latest) = Default::default();
+        Arc::new(Self { engine, rules, cluster, unconfigured_queues, history, latest })
     }
 
     pub async fn overview(&self) -> Arc<Overview> {

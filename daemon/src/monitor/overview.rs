@@ -32,7 +32,6 @@ fn by_queue<'a>(config: &'a Config, counts: &'a Counts) -> Lanes<'a> {
 fn tick(runtime: &Runtime, moment: Instant) {
     runtime.services.values().for_each(|(_, meter)| meter.tick(moment));
     runtime.connectors.values().for_each(|(_, meter)| meter.tick(moment));
-    runtime.packages.values().for_each(|package| package.tidy());
 }
 
 impl Monitor {
@@ -44,7 +43,7 @@ impl Monitor {
 
         let lanes = by_queue(config, &readings.counts);
         let strays = lanes.keys().copied().filter(|name| !config.queues.contains_key(*name));
-        self.steering.note_strays(strays.cloned().collect()).await;
+        *self.unconfigured_queues.lock() = strays.cloned().collect();
 
         let own = self.report();
         let samples: HashMap<_, _> =
@@ -63,7 +62,7 @@ impl Monitor {
             node: queue.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             at: time(now),
-            started_at: time(self.started_at),
+            started_at: time(self.cluster.started_at),
             store: self.store_row(readings),
             queues,
             pools: reports.iter().flat_map(|report| report.pools.clone()).collect(),
@@ -87,7 +86,7 @@ impl Monitor {
             oldest_transaction: readings.vitals.as_ref().and_then(|vitals| vitals.oldest_transaction.clone()),
             damage: readings.vitals.as_ref().and_then(|vitals| vitals.damage.as_deref()),
             incidents: &readings.incidents,
-            is_restored: overview.queues.iter().any(|queue| self.steering.settings().is_paused_by_restore(&queue.name)),
+            is_restored: overview.queues.iter().any(|queue| self.rules.settings().is_paused_by_restore(&queue.name)),
             overloads: Overload::ALL.into_iter().filter(|limit| limit.is_recent()).collect(),
         });
         if stepped {
@@ -100,7 +99,7 @@ impl Monitor {
     fn store_row(&self, readings: &Readings) -> overview::Store {
         let (queue, vitals) = (&self.engine.queue, readings.vitals.as_ref());
         let (kind, location) = queue.store.describe();
-        let no_lease = || (!queue.lease.is_held()).then(|| "this node cannot renew its lease".to_owned());
+        let no_lease = || (!queue.has_lease()).then(|| "this node cannot renew its lease".to_owned());
         overview::Store {
             kind: kind.into(),
             location,
@@ -108,19 +107,19 @@ impl Monitor {
             free_bytes: vitals.and_then(|vitals| vitals.free_bytes),
             items: readings.counts.values().map(LaneCount::total).sum(),
             error: queue.trouble().or_else(|| readings.failure.clone()).or_else(no_lease),
-            stale_since: readings.failure.is_some().then(|| time(readings.counted_at.max(self.started_at))),
+            stale_since: readings.failure.is_some().then(|| time(readings.counted_at.max(self.cluster.started_at))),
         }
     }
 
     fn queue_row(&self, config: &Config, name: &str, lanes: &[&LaneCount], trend: Trend, now: Millis) -> Queue {
-        let (settings, (concurrency, rate)) = (self.steering.settings(), self.steering.limits(config, name));
+        let (settings, (concurrency, rate)) = (self.rules.settings(), self.rules.limits(config, name));
         let sum = |phase| lanes.iter().map(|lane| lane.of(phase)).sum::<u64>();
         let earliest_due = lanes.iter().filter_map(|lane| lane.earliest_due).min();
         let (came, went) = (f64::from(trend.now.in_per_second), f64::from(trend.now.out_per_second));
         Queue {
             name: name.to_owned(),
             paused: settings.is_paused(name),
-            scheduled: sum(Phase::Waiting) + sum(Phase::Blocked),
+            scheduled: sum(Phase::Waiting) + sum(Phase::Parked) + sum(Phase::Blocked),
             blocked: sum(Phase::Blocked),
             running: sum(Phase::Running),
             broken: sum(Phase::Broken),
@@ -152,8 +151,8 @@ impl Monitor {
             seen_at: time(seen_at),
         };
         let mut all = Vec::new();
-        for (node, report) in self.others.lock().iter() {
-            all.push((row(&node.name, node.live, node.seen_at, report), node.live.then(|| report.clone())));
+        for (node, report) in self.others() {
+            all.push((row(&node.name, node.live, node.seen_at, &report), node.live.then_some(report)));
         }
         all.push((row(&self.engine.queue.node, true, now, &own), Some(own)));
         all.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));

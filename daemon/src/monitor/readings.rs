@@ -42,7 +42,7 @@ impl Readings {
     async fn read(&mut self, store: &Store) -> store::Result<()> {
         let could_block = self.could_block();
         (self.counts, self.counted_at) = (store.counts().await?, store.clock.now());
-        let has_causes = self.any(Phase::Broken) || self.any(Phase::Waiting);
+        let has_causes = self.any(Phase::Broken) || self.any(Phase::Waiting) || self.any(Phase::Parked);
         self.causes = if has_causes { store.causes(MOST_CAUSES).await? } else { Vec::new() };
         self.follow_retries();
         // It is costly, but is not left to wait when what it explains has just begun.

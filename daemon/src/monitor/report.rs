@@ -2,12 +2,15 @@
 
 use std::cmp::Ordering;
 
-use raincheck_common::overview::{Agent, Connector, Endpoints, Pool, Requestor, Service};
+use raincheck_common::overview::{Agent, AgentState, Connector, Endpoints, Pool, Requestor, Service};
 use serde::{Deserialize, Serialize};
 
 use super::Monitor;
-use crate::config::CallMode;
-use crate::model::{Millis, Target};
+use crate::activity::Listening;
+use crate::agent::Switch;
+use crate::config::{self, CallMode, Config, SERVICE_AGENT};
+use crate::model::{Millis, Target, TargetKind, time};
+use crate::store::NodeRow;
 
 /// Of its requestors, a node tells of this many, the busiest.
 const REQUESTORS_TOLD: usize = 50;
@@ -33,7 +36,7 @@ fn busiest_first(a: &Requestor, b: &Requestor) -> Ordering {
 }
 
 impl Monitor {
-    pub(super) fn report(&self) -> Report {
+    pub fn report(&self) -> Report {
         let runtime = self.engine.runtime.load();
         let mut pools: Vec<_> = runtime.packages.values().flat_map(|package| package.pools()).collect();
         pools.sort_by(|a, b| (&a.package, a.kind).cmp(&(&b.package, b.kind)));
@@ -44,14 +47,72 @@ impl Monitor {
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
             config_hash: runtime.config.hash.clone(),
-            started_at: self.started_at,
+            started_at: self.cluster.started_at,
             draining: self.engine.is_draining(),
             targets: runtime.config.plans.keys().cloned().collect(),
             pools,
-            agents: self.steering.agents(&runtime.config),
-            listeners: self.steering.listeners(&runtime.config),
+            agents: self.agents(&runtime.config),
+            listeners: self.listeners(&runtime.config),
             requestors,
         }
+    }
+
+    /// Returns the other nodes, each with its latest report.
+    pub(super) fn others(&self) -> impl Iterator<Item = (NodeRow, Report)> {
+        self.cluster.others().into_iter().map(|it| (it.node, serde_json::from_value(it.report).unwrap_or_default()))
+    }
+
+    /// This node's agents.
+    fn agents(&self, config: &Config) -> Vec<Agent> {
+        let here = config.agents.iter().filter(|(_, agent)| agent.runs_on(&self.engine.queue.node));
+        here.map(|(name, agent)| self.agent_row(config, name, agent)).collect()
+    }
+
+    fn agent_row(&self, config: &Config, name: &str, agent: &config::Agent) -> Agent {
+        let (queue, settings) = (&self.engine.queue, self.rules.settings());
+        let stopped = settings.is_stopped(Switch::Agent, name, &queue.node);
+        let mut queues = agent.queues.clone();
+        if name == SERVICE_AGENT {
+            queues.extend(
+                self.unconfigured_queues.lock().iter().filter(|stray| !config.queues.contains_key(*stray)).cloned(),
+            );
+        }
+        // One with no schedule runs whenever it starts an item.
+        let last_start = self.rules.runs.last_start(&queues).filter(|_| agent.schedule.is_none());
+        let own_steps = Target::new(TargetKind::Agent, name);
+        let failure = self.rules.runs.last_failure(|lane| lane.target == own_steps || queues.contains(&lane.queue));
+        Agent {
+            name: name.into(),
+            node: queue.node.clone(),
+            state: if stopped { AgentState::Stopped } else { AgentState::Running },
+            queues: queues.iter().map(ToString::to_string).collect(),
+            schedule: agent.schedule.as_ref().map(|schedule| schedule.as_str().to_owned()),
+            last_run_at: settings.last_run(name).max(last_start).map(time),
+            next_run_at: agent.next_run(time(queue.now())).filter(|_| !stopped),
+            last_error: failure.as_ref().map(|(_, cause)| cause.to_string()),
+            last_error_at: failure.map(|(at, _)| time(at)),
+        }
+    }
+
+    /// This node's message listeners.
+    fn listeners(&self, config: &Config) -> Vec<Agent> {
+        let (node, settings, states) = (&self.engine.queue.node, self.rules.settings(), self.engine.listeners.lock());
+        let all = config.services.iter().filter_map(|(name, service)| Some((name, service.amqp.as_ref()?)));
+        all.map(|(name, listener)| {
+            let stopped = settings.is_stopped(Switch::Listener, name, node);
+            Agent {
+                name: name.to_string(),
+                node: node.clone(),
+                state: if stopped { AgentState::Stopped } else { AgentState::Running },
+                queues: vec![listener.address.clone()],
+                last_error: match states.get(name) {
+                    Some(Listening::Down(cause)) if !stopped => Some(cause.clone()),
+                    _ => None,
+                },
+                ..Agent::default()
+            }
+        })
+        .collect()
     }
 
     fn own_requestors(&self) -> Vec<Requestor> {
@@ -64,8 +125,7 @@ impl Monitor {
     /// All of this node's, and those that the others have told of.
     pub fn requestors(&self) -> Vec<Requestor> {
         let mut all = self.own_requestors();
-        let others = self.others.lock();
-        all.extend(others.iter().filter(|(node, _)| node.live).flat_map(|(_, report)| report.requestors.clone()));
+        all.extend(self.others().filter(|(node, _)| node.live).flat_map(|(_, report)| report.requestors));
         all.sort_by(busiest_first);
         all
     }
@@ -86,7 +146,7 @@ impl Monitor {
                 url: connector.config.destination(),
                 mode: if connector.config.mode == CallMode::Queue { "queue" } else { "run" }.into(),
                 rate: connector.config.rate,
-                breaker: connector.breaker().map(Into::into),
+                breaker: connector.gate.breaker(std::time::Instant::now()).map(|state| state.name().into()),
                 traffic: meter.traffic(),
             })
         });

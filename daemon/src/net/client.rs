@@ -24,7 +24,7 @@ use super::explain::{describe, refused_our_certificate};
 use super::idle::Idle;
 use super::reply::Arriving;
 use super::upload::Upload;
-use super::{Body, Reading, basic_credentials, case, dial, tls};
+use super::{Reading, basic_credentials, case, dial, tls};
 use crate::config::ClientTls;
 use crate::model::{Failure, Message, Reply};
 
@@ -135,14 +135,13 @@ impl Client {
     }
 
     fn request(&self, Exchange { method, target, message, .. }: Exchange) -> (Request, Option<Upload>) {
-        let Message { mut headers, body, spelling, rest, .. } = message;
+        let Message { mut headers, mut body, spelling, .. } = message;
         headers.entry(HOST).or_insert_with(|| self.host.clone());
         // Some firewalls refuse a request that has none.
         headers
             .entry(USER_AGENT)
             .or_insert(const { HeaderValue::from_static(concat!("raincheck/", env!("CARGO_PKG_VERSION"))) });
-        let (upload, rest) = rest.and_then(|rest| rest.take()).map(Upload::of).unzip();
-        let body = Body { start: body, rest };
+        let upload = body.is_streaming().then(|| Upload::of(&mut body));
         // hyper states no length for an empty body, which some servers answer with 411, and drops a GET's chunks.
         match body.size_hint().exact() {
             Some(0) if matches!(method, Method::POST | Method::PUT | Method::PATCH) => {

@@ -11,10 +11,10 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
-use super::Body;
 use super::case::{Names, Watched};
 use super::tolerant::{State, Tolerant};
 use crate::limits::threads;
+use crate::model::Body;
 
 pub type Request = http::Request<Body>;
 

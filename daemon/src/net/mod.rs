@@ -1,7 +1,6 @@
 //! What several modules need of the network: HTTP and AMQP clients, TLS settings and signatures.
 
 pub mod amqp;
-mod body;
 pub mod case;
 mod client;
 mod connection;
@@ -16,8 +15,7 @@ pub mod tls;
 mod tolerant;
 mod upload;
 
-pub use body::{Body, SHORT_BODY, SHORT_PAUSE};
 pub use client::{Client, Deadline, Exchange};
 pub use dial::dial;
 pub use headers::{basic_credentials, client_credentials, secret_header, strip_hop_by_hop};
-pub use reply::Reading;
+pub use reply::{Reading, SHORT_BODY, SHORT_PAUSE};

@@ -16,12 +16,16 @@ use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use super::connection::Connection;
 use super::explain::describe;
 use super::idle::Idle;
-use super::{Body, Deadline, SHORT_BODY, SHORT_PAUSE, strip_hop_by_hop};
+use super::{Deadline, strip_hop_by_hop};
 use crate::limits::{Overload, REPLIES};
 use crate::model::coding::Coding;
 use crate::model::soap::Fault;
-use crate::model::{Failure, Frames, Message, Reply, Stream};
+use crate::model::{Body, Failure, Frames, Message, Reply};
 
+/// A body that could stream is still read whole if it is no longer than this, which is quicker.
+pub const SHORT_BODY: usize = 64 << 10;
+/// A body of unknown length that pauses for this long is not waited for any more, and streams.
+pub const SHORT_PAUSE: Duration = Duration::from_millis(50);
 /// A reply that waits this long for memory is worth a warning.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
@@ -69,12 +73,13 @@ impl Arriving<'_> {
             self.idle.keep(self.connection);
             return Ok(reply);
         };
-        reply.cut = true;
-        if self.reading != Reading::Cut {
+        if self.reading == Reading::Cut {
+            reply.message.body.cut_off();
+        } else {
             let (idle, patience) = (self.idle.clone(), self.deadline.span);
             let download = Download { body, connection: Some(self.connection), idle, patience, silence: None };
-            reply.message.rest =
-                Some(Stream::new(Frames::new(Body { start: beyond, rest: Some(Frames::new(download)) })));
+            let rest = Frames::new(Body::streaming(beyond, Frames::new(download)));
+            reply.message.body = Body::streaming(reply.message.body.bytes().clone(), rest);
         }
         Ok(reply)
     }
@@ -120,7 +125,7 @@ impl Arriving<'_> {
         body: &mut Incoming,
         reply: &mut Reply,
     ) -> Result<Read, Failure> {
-        let mut data = std::mem::take(&mut reply.message.body);
+        let mut data = std::mem::take(&mut reply.message.body).bytes().clone();
         let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX).saturating_add(data.len());
         let mut held = REPLIES.buffer(stated.min(limit));
         let read = loop {
@@ -148,7 +153,7 @@ impl Arriving<'_> {
                 Err(_) => break Read::Late,
             }
         };
-        reply.message.body = held.finish();
+        reply.message.body = held.finish().into();
         Ok(read)
     }
 }

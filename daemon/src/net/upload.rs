@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, SizeHint};
+use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::Deadline;
-use crate::model::{Failure, Frames};
+use crate::model::{Body, Failure, Frames};
 
 pub struct Upload(Arc<Mutex<Progress>>);
 
@@ -29,10 +29,12 @@ enum Party {
 }
 
 impl Upload {
-    /// Also returns the body to send in place of `frames`.
-    pub fn of(frames: Frames) -> (Self, Frames) {
+    /// Changes the body so that it reports its progress.
+    pub fn of(body: &mut Body) -> Self {
         let progress = Arc::new(Mutex::new(Progress { moved_at: Instant::now(), held_up_by: Party::Backend }));
-        (Self(progress.clone()), Frames::new(Followed { frames, progress }))
+        let followed = Followed { frames: std::mem::take(body), progress: progress.clone() };
+        *body = Body::streaming(Bytes::new(), Frames::new(followed));
+        Self(progress)
     }
 
     /// Waits for the exchange that sends it. `None` if the backend was silent for all of the deadline's span.
@@ -57,11 +59,11 @@ impl Upload {
 }
 
 struct Followed {
-    frames: Frames,
+    frames: Body,
     progress: Arc<Mutex<Progress>>,
 }
 
-impl Body for Followed {
+impl hyper::body::Body for Followed {
     type Data = Bytes;
     type Error = io::Error;
 

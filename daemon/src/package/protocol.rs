@@ -67,10 +67,11 @@ pub fn answer(line: &[u8], max_body: usize) -> Result<(Reply, Option<Clipboard>)
     let mut body = answer.data.map(|data| body(data, &mut headers)).unwrap_or_default();
     let cut = body.len() > max_body;
     body.truncate(max_body);
-    Ok((
-        Reply { status, message: Message::new(headers, body), cut },
-        answer.clipboard.map(|_| clipboard(&text)).transpose()?,
-    ))
+    let mut message = Message::new(headers, body);
+    if cut {
+        message.body.cut_off();
+    }
+    Ok((Reply::new(status, message), answer.clipboard.map(|_| clipboard(&text)).transpose()?))
 }
 
 fn clipboard(answer: &str) -> Result<Clipboard, String> {
@@ -103,10 +104,13 @@ mod tests {
             (r#"{"data": "<a/>", "headers": {"Content-Type": "text/xml", "Content-Length": "1"}}"#, 200, "<a/>"),
         ] {
             let (reply, _) = answer(line.as_bytes(), 4).unwrap();
-            assert_eq!((reply.status.as_u16(), &reply.message.body[..], reply.cut), (status, body.as_bytes(), false));
+            assert_eq!(
+                (reply.status.as_u16(), &reply.message.body[..], reply.is_cut()),
+                (status, body.as_bytes(), false)
+            );
             assert_eq!(reply.message.header("content-length"), None);
         }
-        assert!(answer(br#"{"data": 12345}"#, 4).unwrap().0.cut);
+        assert!(answer(br#"{"data": 12345}"#, 4).unwrap().0.is_cut());
     }
 
     #[test]

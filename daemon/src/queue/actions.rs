@@ -5,11 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use raincheck_common::item::{Status, Verdict};
 
-use super::transition::end;
-use super::{Entry, Progress, Queue, crashes};
+use super::Queue;
+use super::codec::encode_body;
+use super::item::{Entry, Progress};
+use super::transition::{CRASHES_TO_SUSPECT, end};
 use crate::config::{Config, Processor};
-use crate::model::Millis;
-use crate::store::{self, Header, Phase, Revision, State};
+use crate::model::{Journal, Millis};
+use crate::store::{self, Header, Phase, Revised, Revision, State};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -44,13 +46,12 @@ impl Reviser {
         Self { action, status, next_due: 0.0 }
     }
 
-    /// Acts on some of `seqs`, from the start. Gives how many it got through, and how many of those it did not skip.
-    pub async fn turn(&mut self, queue: &Queue, config: &Config, seqs: &[i64]) -> store::Result<(usize, usize)> {
+    /// Acts on some of `seqs`, from the start.
+    pub async fn turn(&mut self, queue: &Queue, config: &Config, seqs: &[i64]) -> store::Result<Revised> {
         let seqs = &seqs[..seqs.len().min(Self::TURN)];
-        let (counts, effects) =
-            queue.store.revise(seqs, |header, state| self.decide(queue, config, header, state)).await?;
-        queue.announce(effects);
-        Ok(counts)
+        let mut revised = queue.store.revise(seqs, |header, state| self.decide(queue, config, header, state)).await?;
+        queue.announce(std::mem::take(&mut revised.effects));
+        Ok(revised)
     }
 
     fn decide(&mut self, queue: &Queue, config: &Config, header: &Header, before: &State) -> Option<Revision> {
@@ -64,23 +65,21 @@ impl Reviser {
             _ => {}
         }
         let plan = config.plans.get(&before.lane.target);
-        let (mut state, mut progress) = (before.clone(), Progress::decode(&before.progress).ok()?);
+        let (mut state, mut progress) = (before.clone(), Progress::of(before).ok()?);
         let mut revision = Revision::default();
         match &self.action {
             Action::Requeue { interval, force } => {
                 self.next_due = self.next_due.max(now as f64);
                 state.set_due(now, self.next_due as Millis - now);
                 self.next_due += interval.as_secs_f64() * 1000.0;
-                state.phase = if before.phase == Phase::Blocked { Phase::Blocked } else { Phase::Waiting };
+                if before.phase != Phase::Blocked {
+                    state.make_claimable();
+                }
                 (state.reason, state.expires_at, state.cause) = (None, None, None);
                 progress.forgiven = state.attempts;
-                progress.crashes = progress.crashes.min(crashes::TO_SUSPECT);
-                let outdated = |done: &mut crate::model::Checkpoint| {
-                    *force
-                        && done.step > 0
-                        && plan.is_some_and(|plan| plan.fingerprint(done.step) != Some(done.fingerprint))
-                };
-                progress.edition += u32::from(progress.checkpoint.take_if(outdated).is_some());
+                progress.crashes = progress.crashes.min(CRASHES_TO_SUSPECT);
+                let is_outdated = |journal: &mut Journal| *force && plan.is_some_and(|plan| !plan.agrees_with(journal));
+                progress.edition += u32::from(progress.journal.take_if(is_outdated).is_some());
                 revision.force = *force;
             }
             Action::Edit { old_body, new_body } => {
@@ -95,7 +94,7 @@ impl Reviser {
                     body,
                 });
                 progress.edition += 1;
-                revision.body = Some(new_body.clone());
+                revision.body = Some(encode_body(new_body));
             }
             _ => {
                 let standard = Processor::default();
@@ -105,6 +104,6 @@ impl Reviser {
                 revision.notification = queue.notification(config, policy, header, &state, &progress);
             }
         }
-        Some(Revision { after: Some(State { progress: progress.encode(), ..state }), ..revision })
+        Some(Revision { after: Some(State { progress: Some(progress.encode()), ..state }), ..revision })
     }
 }

@@ -4,9 +4,7 @@
 //! of all the others.
 
 use std::collections::VecDeque;
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 const RETRY: Duration = Duration::from_millis(200);
 /// A frozen node's transaction has been ended long before this. Whatever still holds the lock may hold it for hours.
@@ -14,28 +12,28 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Contention<T> {
     since: Option<Instant>,
-    /// Set while writes are standing aside.
+    /// It is set while writes are standing aside.
     pub retry_at: Option<Instant>,
     aside: Vec<T>,
 }
 
-impl<T> Contention<T> {
-    pub fn new() -> Self {
+pub struct HasLastedTooLong;
+
+impl<T> Default for Contention<T> {
+    fn default() -> Self {
         Self { since: None, retry_at: None, aside: Vec::new() }
     }
+}
 
-    /// A commit has given up on a lock.
-    pub fn note_failure(&mut self) {
-        self.since.get_or_insert_with(Instant::now);
-        self.retry_at = Some(Instant::now() + RETRY);
+impl<T> Contention<T> {
+    /// Notes that a commit has given up on a lock.
+    pub fn note_failure(&mut self, now: Instant) -> Result<(), HasLastedTooLong> {
+        self.retry_at = Some(now + RETRY);
+        if now - *self.since.get_or_insert(now) > PATIENCE { Err(HasLastedTooLong) } else { Ok(()) }
     }
 
     pub fn note_commit(&mut self) {
         self.since = self.since.filter(|_| self.retry_at.is_some());
-    }
-
-    pub fn has_lasted_too_long(&self) -> bool {
-        self.since.is_some_and(|since| since.elapsed() > PATIENCE)
     }
 
     pub fn stand_aside(&mut self, write: T) {

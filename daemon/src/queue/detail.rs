@@ -4,9 +4,10 @@ use http::HeaderMap;
 use raincheck_common::data::Data;
 use raincheck_common::item::{Detail, HistoryEntry, ReplyView, RequestView};
 
-use super::{Audience, Entry, Unpacked};
+use super::document::Audience;
+use super::item::{Entry, Item};
 use crate::model::{Message, Reply, Request, time};
-use crate::store::{self, Stored};
+use crate::store::{self, StoredItem};
 
 fn pairs(headers: &HeaderMap) -> Vec<(String, Data)> {
     headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect()
@@ -31,12 +32,12 @@ pub fn reply_view(reply: &Reply, message: &Message) -> ReplyView {
         status: reply.status.as_u16(),
         headers: pairs(&message.headers),
         body: message.body[..].into(),
-        cut: reply.cut,
+        cut: reply.is_cut(),
     }
 }
 
-pub fn detail(stored: &Stored, audience: Audience<'_>) -> store::Result<Detail> {
-    let Unpacked { request, progress, .. } = Unpacked::of(&stored.item)?;
+pub fn detail(stored: &StoredItem, audience: Audience<'_>) -> store::Result<Detail> {
+    let Item { request, progress, .. } = Item::decode(stored.clone())?;
     let shown = |message: &Message| match audience {
         Audience::Caller => Some(message.clone()),
         Audience::Administrator(mask) => Some(mask.message(message)),

@@ -3,9 +3,11 @@
 use raincheck_common::item::{Item, ItemResult};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Mask, Progress};
+use super::cause::cause_of;
+use super::item::Progress;
+use super::mask::Mask;
 use crate::model::{ItemId, Message, Reply, TargetKind, time};
-use crate::store::{self, Header, Phase, State, Stored};
+use crate::store::{Header, Phase, State, StoredItem};
 
 #[derive(Clone, Copy)]
 pub enum Audience<'a> {
@@ -23,21 +25,21 @@ impl Audience<'_> {
     }
 
     pub(super) fn error(self, error: &str) -> String {
-        if matches!(self, Self::Observer) { super::cause_of(error).to_string() } else { error.to_owned() }
+        if matches!(self, Self::Observer) { cause_of(error).to_string() } else { error.to_owned() }
     }
 
-    /// Of an item as it was read.
-    pub fn document(self, stored: &Stored) -> Item {
-        let store::Item { header, state, .. } = &stored.item;
+    /// Returns the status document of an item as it was read.
+    pub fn document(self, stored: &StoredItem) -> Item {
         // An item whose history is damaged must still be listed, and must not keep the others from being.
-        let progress = Progress::decode(&state.progress).unwrap_or_default();
-        let mut document = status_document(header, state, &progress, self);
-        document.blocked_by = stored.blocked_by.map(|id| self.id(id));
-        document
+        let progress = Progress::of(&stored.state).unwrap_or_default();
+        Item {
+            blocked_by: stored.blocked_by.map(|id| self.id(id)),
+            ..status_document(&stored.header, &stored.state, &progress, self)
+        }
     }
 }
 
-pub fn status_document(header: &Header, state: &State, progress: &Progress, audience: Audience<'_>) -> Item {
+pub(super) fn status_document(header: &Header, state: &State, progress: &Progress, audience: Audience<'_>) -> Item {
     let target = &state.lane.target;
     let named = |kind| (target.kind() == kind).then(|| target.name().to_owned());
     let cause = state.cause.as_deref().map(str::to_owned);
@@ -60,7 +62,7 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
         queue: state.lane.queue.to_string(),
         attempts: state.attempts,
         created_at: time(header.created_at),
-        next_attempt_at: (state.phase == Phase::Waiting).then(|| time(state.at)),
+        next_attempt_at: state.phase.is_claimable().then(|| time(state.at)),
         ended_at: ended.then(|| time(state.at)),
         error: state.error.as_deref().map(|error| audience.error(error)),
         cause,
@@ -72,7 +74,7 @@ pub fn status_document(header: &Header, state: &State, progress: &Progress, audi
 }
 
 fn result(reply: &Reply, message: &Message) -> ItemResult {
-    let text = message.text().ok().filter(|text| !text.is_empty() && !reply.cut);
+    let text = message.text().ok().filter(|text| !text.is_empty() && !reply.is_cut());
     let data = text.and_then(|text| {
         // On one line, for JSON Lines. A line break in JSON is never inside a string, so nothing else changes.
         let exact = serde_json::from_str::<&RawValue>(&text).ok().map(|json| json.get().replace(['\r', '\n'], " "));
@@ -81,5 +83,5 @@ fn result(reply: &Reply, message: &Message) -> ItemResult {
             _ => to_raw_value(&text).ok(),
         })
     });
-    ItemResult { status: reply.status.as_u16(), data, cut: reply.cut }
+    ItemResult { status: reply.status.as_u16(), data, cut: reply.is_cut() }
 }

@@ -8,12 +8,15 @@ use raincheck_common::item::{Detail, HistoryEntry, Reason, Record, RequestView, 
 use raincheck_common::text::visible;
 use serde::{Deserialize, Serialize};
 
-use super::stored::encode;
-use super::{Audience, Entry, Facts, Progress, Unpacked, Work, cause_of, detail};
+use super::cause::cause_of;
+use super::codec::encode;
+use super::detail::detail;
+use super::document::Audience;
+use super::item::{Entry, Facts, Item, Progress};
 use crate::model::{
-    Caller, Checkpoint, Digest, ItemId, Lane, Message, Millis, Reply, Request, Spelling, Target, TargetKind,
+    Caller, Digest, ItemId, Journal, Lane, Message, Millis, Reply, Request, Spelling, Target, TargetKind,
 };
-use crate::store::{self, Header, Item, Order, Phase, State, Stored};
+use crate::store::{self, Header, Order, Phase, State, StoredItem};
 
 /// What an export holds beside the fields that people read. It is written as an array, like the stored values.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +29,7 @@ struct Internal {
     fence: i64,
     failed_at: Option<Millis>,
     expires_at: Option<Millis>,
-    checkpoint: Option<Checkpoint>,
+    journal: Option<Journal>,
     forgiven: u32,
     edition: u32,
     quiet: bool,
@@ -39,10 +42,9 @@ struct Internal {
     properties: Option<std::sync::Arc<bytes::Bytes>>,
 }
 
-pub fn export(stored: &Stored) -> store::Result<Record> {
+pub fn export(stored: &StoredItem) -> store::Result<Record> {
     let Detail { item, request: view, reply, history } = detail(stored, Audience::Caller)?;
-    let (Item { header, state, .. }, Unpacked { request, facts, progress }) =
-        (&stored.item, Unpacked::of(&stored.item)?);
+    let Item { header, state, request, facts, progress } = Item::decode(stored.clone())?;
     let sensitive = request.message.headers.iter().filter(|(_, value)| value.is_sensitive());
     let internal = Internal {
         facts,
@@ -54,7 +56,7 @@ pub fn export(stored: &Stored) -> store::Result<Record> {
         fence: state.fence,
         failed_at: state.failed_at,
         expires_at: state.expires_at,
-        checkpoint: progress.checkpoint,
+        journal: progress.journal,
         forgiven: progress.forgiven,
         edition: progress.edition,
         quiet: progress.quiet,
@@ -77,10 +79,10 @@ fn message(headers: Vec<(String, Data)>, body: Data, sensitive: &[String]) -> an
         value.set_sensitive(sensitive.contains(&name));
         Ok((HeaderName::try_from(&name).with_context(|| format!("the header {name:?}"))?, value))
     };
-    Ok(Message::new(headers.into_iter().map(header).collect::<anyhow::Result<_>>()?, body.0.into()))
+    Ok(Message::new(headers.into_iter().map(header).collect::<anyhow::Result<_>>()?, body.0))
 }
 
-pub fn import(record: Record) -> anyhow::Result<Item> {
+pub fn import(record: Record) -> anyhow::Result<StoredItem> {
     let Record { item, request, reply, history, internal } = record;
     let id: ItemId = item.id.parse().ok().context("that is not an item ID")?;
     let internal =
@@ -98,17 +100,17 @@ pub fn import(record: Record) -> anyhow::Result<Item> {
         body: entry.body.map(|body| body.0.into()),
     };
     let result = reply.map(|reply| {
-        anyhow::Ok(Reply {
-            status: reply.status.try_into()?,
-            message: message(reply.headers, reply.body, &[])?,
-            cut: reply.cut,
-        })
+        let mut message = message(reply.headers, reply.body, &[])?;
+        if reply.cut {
+            message.body.cut_off();
+        }
+        anyhow::Ok(Reply::new(reply.status.try_into()?, message))
     });
     let Internal {
         facts,
         caller,
         dedupe,
-        checkpoint,
+        journal,
         forgiven,
         edition,
         quiet,
@@ -119,14 +121,14 @@ pub fn import(record: Record) -> anyhow::Result<Item> {
         ..
     } = internal;
     let (history, result) = (history.into_iter().map(entry).collect(), result.transpose()?);
-    let progress = Progress { history, result, checkpoint, forgiven, edition, quiet, echoes, ..Progress::default() };
+    let progress = Progress { history, result, journal, forgiven, edition, quiet, echoes, ..Progress::default() };
     let RequestView { method, path, query, headers, body, params, operation, .. } = request;
     let mut message = message(headers, body, &sensitive_headers)?;
     (message.spelling, message.properties) = (spelling, properties);
     let request =
         Request { method: method.parse()?, path, query, params, operation, message, caller, connection: None };
     let header = Header { id, created_at: item.created_at.timestamp_millis(), dedupe, order_key: item.key };
-    Ok(Work { header, state, content: Unpacked { request, facts, progress } }.pack())
+    Ok(Item { header, state, request, facts, progress }.encode())
 }
 
 fn imported_state(seq: i64, item: &raincheck_common::item::Item, internal: &Internal) -> anyhow::Result<State> {
@@ -136,8 +138,7 @@ fn imported_state(seq: i64, item: &raincheck_common::item::Item, internal: &Inte
         (TargetKind::Agent, &item.agent),
     ];
     let target = named.iter().find_map(|(kind, name)| Some(Target::new(*kind, &visible(name.as_ref()?))));
-    let lane =
-        Lane { queue: visible(&item.queue).into(), target: target.context("it has no service, connector or agent")? };
+    let lane = Lane::new(visible(&item.queue).into(), target.context("it has no service, connector or agent")?);
     let mut state = State {
         attempts: item.attempts,
         fence: internal.fence,
@@ -148,7 +149,7 @@ fn imported_state(seq: i64, item: &raincheck_common::item::Item, internal: &Inte
         failed_at: internal.failed_at,
         expires_at: internal.expires_at,
         wait: None,
-        ..State::waiting(seq, lane, internal.at)
+        ..State::new(seq, lane, internal.at)
     };
     state.phase = match item.status {
         Status::Running if internal.facts.break_on_unknown => {

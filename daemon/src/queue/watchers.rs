@@ -32,11 +32,10 @@ impl Watchers {
         seqs.iter().filter_map(|seq| by_item.get(seq)).for_each(|watchers| watchers.send_modify(|_| {}));
     }
 
-    /// Of states that have just been committed.
-    pub fn tell<'a>(&self, states: impl Iterator<Item = &'a State>) {
-        let by_item = self.by_item.lock();
-        for state in states.filter(|state| !state.phase.is_pending()) {
-            by_item.get(&state.seq).into_iter().for_each(|watchers| drop(watchers.send_replace(Some(state.clone()))));
+    /// For a state in which an item has ended, once that is committed.
+    pub fn tell(&self, state: State) {
+        if let Some(watchers) = self.by_item.lock().get(&state.seq) {
+            watchers.send_replace(Some(state));
         }
     }
 

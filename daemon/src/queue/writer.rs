@@ -1,261 +1,278 @@
-//! The one task that commits what has gathered.
+//! Gathering writes and claims into commits. It takes the time and the store's answers as inputs, and does no I/O.
+//!
+//! One job is in flight at a time. Meanwhile the writer goes on gathering the next batch, and the scheduler goes on
+//! starting the items that were claimed ahead. When the daemon is idle no write waits, and under load one fsync serves
+//! hundreds of items.
+//!
+//! Invariants:
+//! - A write is answered only after the commit that holds it.
+//! - Writes with the same ordering key are committed in the order in which they came.
+//! - `in_hand` has every attempt that this node has claimed, until its end is stored.
+//!
+//! What each failure leads to:
+//! - The store cannot write: callers are told so, and the ends of attempts are kept and written later.
+//! - One write is refused: the batch is halved until that write fails alone.
+//! - A commit's reply is lost: its ends are written again, which their fences make safe. Whatever it may have claimed is
+//!   put back.
+//! - Another node holds a lock: the writes that need locks stand aside, and the others go on.
+//! - An item cannot be read: it is set aside, and the others go on.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use hashbrown::HashSet;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use hashbrown::{HashMap, HashSet};
 
+use super::cause::cause_of;
 use super::contention::Contention;
-use super::dispatch::Dispatcher;
-use super::{Queue, Rules};
-use crate::model::{Lane, Millis, Name, duration};
+use super::scheduler::{Handout, Leave, Now, Scheduler};
+use crate::model::{Millis, Name};
 use crate::store::{
-    Batch, Claim, Claimed, Committed, Effects, Error, Item, Phase, Placed, Result, Running, State, Write,
+    Admission, Batch, Claim, ClaimResult, Claimant, Committed, Counts, Effects, Error, Phase, Placed, Result, State,
+    StoredItem, Write,
 };
 
 /// Past these, one more item in a batch saves next to nothing and delays the rest.
 const MAX_WRITES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
-/// A longer item waits to be claimed, which reads it only when there is memory for it.
-const MAX_STARTED_BYTES: usize = 64 << 10;
 /// How long the end of an attempt may wait to share a commit, if nothing is waiting for it.
-const OUTCOME_PATIENCE: Duration = Duration::from_millis(2);
+const END_PATIENCE: Duration = Duration::from_millis(2);
 /// How long a lane is left alone after damage that cannot be put down to any item.
-const DAMAGE_PAUSE: Millis = 1000;
+const DAMAGE_PAUSE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether a new item's first attempt begins in the commit that stores it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
     Never,
-    /// By an agent, if its queue has a slot.
+    /// An agent makes the attempt, if the scheduler has room for it.
     IfFree,
-    /// By whoever is storing it, who must then end it.
+    /// Whoever is storing the item makes the attempt, and must then end it.
     Here,
 }
 
-pub struct Pending {
-    pub write: Write,
-    pub start: Start,
-    pub reply: Option<oneshot::Sender<Result<Placed>>>,
+/// Something to ask of the store. The writer must be given its [`JobResult`].
+pub enum Job {
+    Commit(Batch),
+    ReadCounts,
+    /// Reads what the store has as running here, after any commit that is still under way.
+    ReadRunning,
+    /// Learns whether a store that has failed can be written again.
+    Probe,
+    GetPastDamage(Vec<Claim>),
 }
 
-/// The writes of one commit. They stay in their boxes, being long and often moved.
-type Gathered = Vec<Box<Pending>>;
-
-impl Pending {
-    /// A write that nobody waits for.
-    pub fn unawaited(write: Write) -> Box<Self> {
-        Box::new(Self { write, start: Start::Never, reply: None })
-    }
-
-    /// Gives whether anyone heard.
-    fn answer(&mut self, result: Result<Placed>) -> bool {
-        self.reply.take().is_some_and(|reply| reply.send(result).is_ok())
-    }
-
-    /// The lane whose slot it has taken.
-    fn slot(&self) -> Option<&Lane> {
-        self.write
-            .item
-            .as_ref()
-            .filter(|_| self.write.start && self.start == Start::IfFree)
-            .map(|item| &item.state.lane)
-    }
+pub enum JobResult {
+    Commit(Batch, Result<Committed>),
+    Counts(Result<Counts>),
+    Running(Result<Vec<State>>),
+    Probe(Result<()>),
+    Damage(Vec<Claim>, Result<Option<Effects>>),
 }
 
-pub enum Command {
-    Write(Box<Pending>),
-    Finish {
-        lane: Lane,
-        rest: Option<Millis>,
-        pending: Box<Pending>,
-    },
-    Rules(Rules, oneshot::Sender<()>),
-    Run {
-        queues: Vec<Name>,
-        max_items: Option<u64>,
-    },
-    Changed(Effects),
-    Look,
-    ClockStepped,
-    /// Asks which of these attempts this node knows nothing of.
-    FindStrays(Vec<Running>, oneshot::Sender<Vec<Running>>),
+/// What the writer tells others. `T` is whatever is needed to answer a write.
+pub enum Event<T> {
+    Answer(T, Result<Placed>),
+    /// The attempt must end in [`Writer::finish`].
+    Start(StoredItem, Leave),
+    /// An attempt on this node has ended its item in this state.
+    EndedHere(State),
+    /// These items are no longer pending.
+    Ended(Vec<i64>),
+    /// There is work that another node might take.
+    WorkIsDue,
 }
 
-pub struct Writer {
-    queue: Arc<Queue>,
-    claimed: mpsc::UnboundedSender<Claimed>,
-    dispatcher: Dispatcher,
-    pending: VecDeque<Box<Pending>>,
-    /// Set if all that is pending can wait until then.
+struct Pending<T> {
+    write: Box<Write>,
+    start: Start,
+    waiter: Option<T>,
+}
+
+struct InFlight<T> {
+    began: Now,
+    /// One for each write.
+    waiters: Vec<(Start, Option<T>)>,
+}
+
+pub struct Writer<T> {
+    run: i64,
+    pub scheduler: Scheduler,
+    pub events: Vec<Event<T>>,
+    pending: VecDeque<Pending<T>>,
+    /// It is set if all that is pending can wait until then.
     write_by: Option<Instant>,
-    /// The attempts that are running here, or whose end is yet to be written: each item's sequence number and fence.
+    in_flight: Option<InFlight<T>>,
+    /// The sequence number and fence of each attempt.
     in_hand: HashSet<(i64, i64)>,
-    /// Set while hunting for a write that fails: the most that the next batch may hold.
-    halved: Option<usize>,
-    must_look: bool,
-    /// The next claims have a commit to themselves, to learn whether they are what meets damage.
-    must_claim_alone: bool,
+    depths: HashMap<Name, i64>,
+    must_read_counts: bool,
     /// The times of commits whose outcome is unknown. The store may have attempts that began then, and never ran.
     unconfirmed: Vec<Millis>,
-    contention: Contention<Box<Pending>>,
-    failing: bool,
+    /// It is set while hunting for a write that fails, and is the most that the next batch may hold.
+    halved: Option<usize>,
+    /// The next claims have a commit to themselves, to learn whether they are what meets damage.
+    must_claim_alone: bool,
+    damaged_claims: Vec<Claim>,
+    contention: Contention<Pending<T>>,
+    /// Why the store cannot be written, and when to try it again.
+    failure: Option<(Error, Instant)>,
 }
 
-impl Writer {
-    pub fn new(queue: Arc<Queue>, claimed: mpsc::UnboundedSender<Claimed>) -> Self {
-        let (dispatcher, pending, in_hand) = Default::default();
+impl<T> Writer<T> {
+    pub fn new(run: i64) -> Self {
         Self {
-            queue,
-            claimed,
-            dispatcher,
-            pending,
-            in_hand,
+            run,
+            scheduler: Scheduler::default(),
+            events: Vec::new(),
+            pending: VecDeque::new(),
             write_by: None,
-            halved: None,
-            must_look: true,
-            must_claim_alone: false,
+            in_flight: None,
+            in_hand: HashSet::new(),
+            depths: HashMap::new(),
+            must_read_counts: true,
             unconfirmed: Vec::new(),
-            contention: Contention::new(),
-            failing: false,
+            halved: None,
+            must_claim_alone: false,
+            damaged_claims: Vec::new(),
+            contention: Contention::default(),
+            failure: None,
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        loop {
-            while let Ok(command) = inbox.try_recv() {
-                self.obey(command);
-            }
-            let now = self.queue.now();
-            match self.turn(now).await {
-                Ok(true) => {}
-                Ok(false) => {
-                    let to_start = self.dispatcher.next_wake(now).map_or(Duration::MAX, |at| duration(at - now));
-                    let deadlines = self.write_by.into_iter().chain(self.contention.retry_at);
-                    let wait = deadlines.map(|at| at - Instant::now()).fold(to_start, Duration::min);
-                    match tokio::time::timeout(wait, inbox.recv()).await {
-                        Ok(Some(command)) => self.obey(command),
-                        Ok(None) => return,
-                        Err(_) => {}
-                    }
-                }
-                Err(error) => {
-                    self.fail_callers(&error);
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
-            }
-        }
+    pub fn write(&mut self, write: Box<Write>, start: Start, waiter: Option<T>) {
+        self.write_by = None;
+        self.pending.push_back(Pending { write, start, waiter });
     }
 
-    fn obey(&mut self, command: Command) {
-        match command {
-            Command::Write(pending) => {
-                self.write_by = None;
-                self.pending.push_back(pending);
-            }
-            Command::Finish { lane, rest, pending } => {
-                self.dispatcher.release(&lane, 1);
-                rest.into_iter().for_each(|until| self.dispatcher.rest(&lane, until));
-                if self.is_wanted_now(&pending.write) {
+    /// Ends an attempt that the scheduler started. `is_watched` if someone is waiting for its item to end.
+    pub fn finish(&mut self, leave: Leave, write: Box<Write>, waiter: Option<T>, is_watched: bool, now: Now) {
+        let after = write.end.as_ref().and_then(|end| end.after.as_ref());
+        self.scheduler.finish(leave, after.is_none_or(|after| after.phase == Phase::Succeeded), now);
+        let frees_something =
+            write.end.iter().any(|end| end.before.order.is_some() || self.is_full(&end.before.lane.queue));
+        if is_watched || frees_something || waiter.is_some() || !write.calls.is_empty() {
+            self.write_by = None;
+        } else if self.pending.is_empty() {
+            self.write_by = Some(now.instant + END_PATIENCE);
+        }
+        self.pending.push_back(Pending { write, start: Start::Never, waiter });
+    }
+
+    /// Takes note of a transaction's effects, which may be those of a change that was made beside the writer.
+    pub fn note(&mut self, effects: Effects, now: Now) {
+        for (lane, effects) in &effects.lanes {
+            *self.depths.entry_ref(&lane.queue).or_default() += effects.depth_change();
+            effects.due.into_iter().for_each(|at| self.scheduler.note_due(lane, at, now));
+        }
+        self.events.extend(effects.lanes.values().any(|lane| lane.due.is_some()).then_some(Event::WorkIsDue));
+        self.events.extend((!effects.ended.is_empty()).then_some(Event::Ended(effects.ended)));
+    }
+
+    /// Has the counts and due times read again, because other nodes or the clock may have changed them.
+    pub fn look_again(&mut self) {
+        self.must_read_counts = true;
+    }
+
+    /// Whether this node knows of an attempt that the store has as running here.
+    pub fn knows(&self, attempt: &State) -> bool {
+        let in_flight = self.in_flight.as_ref().map(|commit| commit.began.millis);
+        let is_recent = |it: Claimant| self.unconfirmed.contains(&it.claimed_at) || in_flight == Some(it.claimed_at);
+        self.in_hand.contains(&(attempt.seq, attempt.fence)) || attempt.claimant.is_some_and(is_recent)
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|(error, _)| error)
+    }
+
+    /// Whether no attempt of a stored item is running here, is being claimed, or is waiting to be written.
+    pub fn is_idle(&self) -> bool {
+        self.in_hand.is_empty() && !self.scheduler.is_claiming()
+    }
+
+    /// Lets the scheduler act. Call it after each input, and at the scheduler's `next_wake`.
+    pub fn dispatch(&mut self, now: Now) {
+        self.scheduler.dispatch(now);
+        for handout in self.scheduler.handouts.drain(..) {
+            match handout {
+                Handout::Start(item, leave) => self.events.push(Event::Start(item, leave)),
+                Handout::PutBack(item) => {
                     self.write_by = None;
-                } else if self.pending.is_empty() {
-                    self.write_by = Some(Instant::now() + OUTCOME_PATIENCE);
+                    self.pending.push_back(Pending::unawaited(Write::unclaim(item.state)));
                 }
-                self.pending.push_back(pending);
-            }
-            Command::Rules(rules, applied) => {
-                self.dispatcher.set_rules(rules);
-                applied.send(()).unwrap_or_default();
-            }
-            Command::Run { queues, max_items } => self.dispatcher.open_run(queues, max_items),
-            Command::Changed(effects) => self.take_note(&effects),
-            Command::Look => self.must_look = true,
-            Command::ClockStepped => {
-                self.dispatcher.forget_times();
-                self.must_look = true;
-            }
-            Command::FindStrays(mut running, reply) => {
-                let is_known = |it: &Running| {
-                    self.in_hand.contains(&(it.seq, it.fence)) || self.unconfirmed.contains(&it.started_at)
-                };
-                running.retain(|attempt| !is_known(attempt));
-                drop(reply.send(running));
             }
         }
     }
 
-    /// Whether this end of an attempt has a caller waiting for it, frees a key or some room, or queues calls.
-    fn is_wanted_now(&self, write: &Write) -> bool {
-        let is_awaited = |ended: &State| {
-            ended.order.is_some()
-                || self.dispatcher.is_full(&ended.lane.queue)
-                || self.queue.watchers.is_watched(ended.seq)
-        };
-        !write.calls.is_empty() || write.finish.as_ref().is_none_or(|finish| is_awaited(&finish.before))
+    /// Returns when there will next be a job, if nothing else happens first.
+    pub fn next_job_at(&self, now: Now) -> Option<Instant> {
+        let has_reading = self.must_read_counts || !self.unconfirmed.is_empty() || !self.damaged_claims.is_empty();
+        match &self.failure {
+            Some((_, retry_at)) => Some(*retry_at),
+            None if has_reading || self.scheduler.may_have_claims() => Some(now.instant),
+            None if self.pending.is_empty() => self.contention.retry_at,
+            None => self.contention.retry_at.into_iter().chain([self.write_by.unwrap_or(now.instant)]).min(),
+        }
     }
 
-    /// Gives whether there was anything to do.
-    async fn turn(&mut self, now: Millis) -> Result<bool> {
-        self.catch_up().await?;
-        if self.contention.retry_at.is_some_and(|at| Instant::now() >= at) {
+    pub fn next_job(&mut self, now: Now) -> Option<Job> {
+        if self.failure.as_ref().is_some_and(|(_, retry_at)| now.instant < *retry_at) {
+            return None;
+        } else if !self.unconfirmed.is_empty() {
+            return Some(Job::ReadRunning);
+        } else if std::mem::take(&mut self.must_read_counts) {
+            return Some(Job::ReadCounts);
+        } else if !self.damaged_claims.is_empty() {
+            return Some(Job::GetPastDamage(std::mem::take(&mut self.damaged_claims)));
+        }
+        if self.contention.retry_at.is_some_and(|at| at <= now.instant) {
             self.contention.rejoin(&mut self.pending);
             self.write_by = None;
         }
-        // The end of an attempt may make the next of its key due, which belongs to the same run.
-        if self.pending.iter().all(|pending| pending.write.finish.is_none()) {
-            self.dispatcher.end_runs(now);
+        // The end of an attempt may make the next item of its key due, which belongs to the same run.
+        if self.pending.iter().all(|pending| pending.write.end.is_none()) {
+            self.scheduler.end_runs(now);
         }
-        let may_start = self.halved.is_none() && self.queue.lease.is_held();
-        let claims = if may_start { self.dispatcher.plan(now) } else { Vec::new() };
-        if claims.is_empty() && self.write_by.is_some_and(|at| Instant::now() < at) {
-            return Ok(false);
+        self.halved = self.halved.filter(|_| !self.pending.is_empty());
+        let claims = if self.halved.is_none() { self.scheduler.take_claims(now) } else { Vec::new() };
+        if claims.is_empty() && self.halved.is_none() && self.failure.is_none() && self.write_by > Some(now.instant) {
+            return None;
         }
         self.write_by = None;
         let is_claiming_alone = !claims.is_empty() && std::mem::take(&mut self.must_claim_alone);
-        let batch = if is_claiming_alone { Vec::new() } else { self.gather(now, may_start) };
-        if batch.is_empty() && claims.is_empty() {
-            if self.failing {
-                self.queue.store.probe().await?;
-                self.recovered();
-            }
-            return Ok(self.halved.take().is_some());
+        let gathered = if is_claiming_alone { Vec::new() } else { self.gather(now) };
+        if gathered.is_empty() && claims.is_empty() {
+            return self.failure.is_some().then_some(Job::Probe);
         }
-        let writes: Vec<_> = batch.iter().map(|pending| &pending.write).collect();
-        match self.queue.store.commit(Batch { writes: &writes, claims: &claims, now }).await {
-            Ok(committed) => self.committed(batch, &claims, committed),
-            Err(error) => self.not_committed(batch, &claims, now, error).await?,
-        }
-        self.queue.in_hand.send_replace(self.in_hand.len());
-        Ok(true)
+        let (writes, waiters) = gathered.into_iter().map(|it| (it.write, (it.start, it.waiter))).unzip();
+        self.in_flight = Some(InFlight { began: now, waiters });
+        Some(Job::Commit(Batch { writes, claims, claimant: Claimant { run: self.run, claimed_at: now.millis } }))
     }
 
-    async fn catch_up(&mut self) -> Result<()> {
-        let store = &self.queue.store;
-        if !self.unconfirmed.is_empty() {
-            for Running { seq, fence, started_at } in store.running_here().await? {
-                if self.unconfirmed.contains(&started_at)
-                    && !self.in_hand.contains(&(seq, fence))
-                    && let Some(stray) = store.peek(seq).await?.filter(|stray| stray.item.state.fence == fence)
-                {
-                    self.in_hand.insert((seq, fence));
-                    self.pending.push_back(Pending::unawaited(Queue::unclaimed(stray.item.state)));
+    pub fn job_done(&mut self, result: JobResult, now: Now) {
+        let handled = match result {
+            JobResult::Commit(batch, result) => self.commit_ended(batch, result, now),
+            JobResult::Counts(counts) => counts.map(|counts| self.reset(&counts, now)),
+            JobResult::Running(running) => running.map(|running| self.put_back_unconfirmed(running)),
+            JobResult::Probe(probed) => probed.map(|()| self.recovered()),
+            JobResult::Damage(claims, found) => found.map(|found| match found {
+                Some(effects) => self.note(effects, now),
+                None => {
+                    claims.iter().for_each(|claim| self.scheduler.pause(&claim.lane, now.instant + DAMAGE_PAUSE, now))
                 }
-            }
-            self.unconfirmed.clear();
+            }),
+        };
+        if let Err(error) = handled {
+            self.fail(error, now);
         }
-        if self.must_look {
-            self.dispatcher.reset(&store.counts().await?);
-            self.must_look = false;
-        }
-        Ok(())
+    }
+
+    fn is_full(&self, queue: &Name) -> bool {
+        let depth = || self.depths.get(queue).copied().unwrap_or(0);
+        self.scheduler.rules().queue(queue).max_depth.is_some_and(|most| depth() >= most as i64)
     }
 
     /// Takes the next batch, and decides for each new item whether it has room and whether it starts at once.
-    fn gather(&mut self, now: Millis, may_start: bool) -> Gathered {
+    fn gather(&mut self, now: Now) -> Vec<Pending<T>> {
         let (mut batch, mut bytes) = (Vec::with_capacity(self.pending.len().min(MAX_WRITES)), 0);
         while batch.len() < self.halved.unwrap_or(MAX_WRITES) && bytes < MAX_BYTES {
             let Some(mut pending) = self.pending.pop_front() else { break };
@@ -263,168 +280,170 @@ impl Writer {
                 self.contention.stand_aside(pending);
                 continue;
             }
-            let Pending { write, start, .. } = &mut *pending;
-            bytes += write.size();
-            if let Some(item @ Item { state, .. }) = &write.item {
-                write.full = state.phase.is_pending() && self.dispatcher.is_full(&state.lane.queue);
-                self.dispatcher.add_depth(&state.lane.queue, (!write.full).into());
-                let ready = may_start && !write.full && state.at <= now && item.size() <= MAX_STARTED_BYTES;
-                write.start = match start {
-                    Start::Never => false,
-                    Start::IfFree => ready && self.dispatcher.try_start(&state.lane, now),
-                    Start::Here => true,
-                };
+            bytes += pending.write.size();
+            if let Some(item) = &pending.write.item {
+                pending.write.admission = self.admit(item, pending.start, now);
             }
             batch.push(pending);
         }
-        // The depths were raised only so that one batch cannot overfill a queue; the commit's effects say what is so.
-        for write in batch.iter().map(|pending| &pending.write).filter(|write| !write.full) {
-            write.item.iter().for_each(|item| self.dispatcher.add_depth(&item.state.lane.queue, -1));
+        // The depths were raised only so that one batch cannot overfill a queue. The commit's effects say what is so.
+        for write in batch.iter().map(|pending| &pending.write).filter(|write| write.admission != Admission::Refuse) {
+            write.item.iter().for_each(|item| *self.depths.entry_ref(&item.state.lane.queue).or_default() -= 1);
         }
         batch
     }
 
-    fn committed(&mut self, batch: Gathered, claims: &[Claim], committed: Committed) {
-        self.recovered();
-        self.halved = None;
-        self.contention.note_commit();
-        self.queue.watchers.tell(batch.iter().filter_map(|pending| pending.write.finish.as_ref()?.after.as_ref()));
-        self.take_note(&committed.effects);
-        for (claim, (claimed, next_due)) in claims.iter().zip(committed.claimed) {
-            self.dispatcher.give_back(&claim.lane, claim.count - claimed.len());
-            self.dispatcher.set_due(&claim.lane, next_due);
-            claimed.into_iter().for_each(|claimed| self.hand_out(claimed));
+    fn admit(&mut self, item: &StoredItem, start: Start, now: Now) -> Admission {
+        let state = &item.state;
+        if state.phase.is_pending() && self.is_full(&state.lane.queue) {
+            return Admission::Refuse;
         }
-        for (mut pending, placed) in batch.into_iter().zip(committed.placed) {
-            pending.write.finish.iter().for_each(|finish| self.let_go(&finish.before));
-            let started = match &placed {
-                Placed::Stored(state) if state.phase == Phase::Running => Some(State::clone(state)),
-                _ => None,
-            };
-            if let (Some(lane), None) = (pending.slot(), &started) {
-                self.dispatcher.give_back(lane, 1);
-            }
-            let is_new_work = placed == Placed::Nothing && pending.write.finish.is_none();
-            let heard = pending.answer(committed.refusal.clone().filter(|_| is_new_work).map_or(Ok(placed), Err));
-            match (started, pending.write.item) {
-                (Some(state), Some(item)) if pending.start == Start::IfFree => {
-                    self.hand_out(Claimed { item: Item { state, ..item }, left_behind: None, is_altered: false });
-                }
-                (Some(state), _) => {
-                    self.in_hand.insert((state.seq, state.fence));
-                    self.pending.extend((!heard).then(|| Pending::unawaited(Queue::unclaimed(state))));
-                }
-                (None, _) => {}
-            }
+        *self.depths.entry_ref(&state.lane.queue).or_default() += 1;
+        // A long item waits to be claimed, and is then read only when there is memory for it.
+        let could_start = self.halved.is_none() && state.at <= now.millis && !item.is_long();
+        match start {
+            Start::Here => Admission::Start,
+            Start::IfFree if could_start && self.scheduler.claim_new_item(&state.lane, now) => Admission::Start,
+            Start::IfFree | Start::Never => Admission::Wait,
         }
     }
 
+    fn commit_ended(&mut self, batch: Batch, result: Result<Committed>, now: Now) -> Result<()> {
+        let InFlight { began, waiters } = self.in_flight.take().expect("a commit ends only after it has begun");
+        let writes =
+            batch.writes.into_iter().zip(waiters).map(|(write, (start, waiter))| Pending { write, start, waiter });
+        let committed = match result {
+            Ok(committed) => committed,
+            Err(error) => return self.not_committed(writes.collect(), batch.claims, batch.claimant, error, now),
+        };
+        self.recovered();
+        self.halved = None;
+        self.contention.note_commit();
+        self.scheduler.note_commit_time(now.instant - began.instant);
+        for (claim, ClaimResult { items, next_due }) in batch.claims.iter().zip(committed.claimed) {
+            self.in_hand.extend(items.iter().map(|item| (item.state.seq, item.state.fence)));
+            self.scheduler.claim_ended(claim, items, next_due, now);
+        }
+        writes.zip(committed.placed).for_each(|(pending, placed)| self.written(pending, placed, now));
+        self.note(committed.effects, now);
+        Ok(())
+    }
+
+    fn written(&mut self, pending: Pending<T>, placed: Result<Placed>, now: Now) {
+        let was_claimed_for_an_agent = pending.is_claimed_for_an_agent();
+        let Write { end, item, .. } = *pending.write;
+        if let Some(end) = end {
+            self.in_hand.remove(&(end.before.seq, end.before.fence));
+            let ended = end.after.filter(|after| !after.phase.is_pending() && placed != Ok(Placed::Stale));
+            self.events.extend(ended.map(Event::EndedHere));
+        }
+        let running = match &placed {
+            Ok(Placed::Stored(state)) if state.phase == Phase::Running => Some(&**state),
+            _ => None,
+        };
+        self.in_hand.extend(running.map(|state| (state.seq, state.fence)));
+        if let Some(item) = item.filter(|_| was_claimed_for_an_agent) {
+            let lane = item.state.lane.clone();
+            self.scheduler.new_item_ended(&lane, running.map(|state| StoredItem { state: state.clone(), ..item }), now);
+        }
+        self.events.extend(pending.waiter.map(|waiter| Event::Answer(waiter, placed)));
+    }
+
     /// Fails if the whole store is at fault, and not one write, item or lock.
-    async fn not_committed(&mut self, mut batch: Gathered, claims: &[Claim], now: Millis, error: Error) -> Result<()> {
-        claims.iter().for_each(|claim| self.dispatcher.give_back(&claim.lane, claim.count));
-        batch.iter().filter_map(|pending| pending.slot()).for_each(|lane| self.dispatcher.give_back(lane, 1));
+    fn not_committed(
+        &mut self,
+        mut batch: Vec<Pending<T>>,
+        claims: Vec<Claim>,
+        claimant: Claimant,
+        error: Error,
+        now: Now,
+    ) -> Result<()> {
+        claims.iter().for_each(|claim| self.scheduler.claim_ended(claim, Vec::new(), Some(claim.from), now));
+        for item in batch.iter().filter(|pending| pending.is_claimed_for_an_agent()).flat_map(|it| &it.write.item) {
+            self.scheduler.new_item_ended(&item.state.lane, None, now);
+        }
         let (one_is_bad, writes) = (error.is_about_one_row(), batch.len());
         if one_is_bad && writes == 1 && claims.is_empty() {
             self.halved = None;
-            batch = batch.pop().and_then(|culprit| self.refused(culprit, &error)).into_iter().collect();
+            batch = batch.pop().and_then(|culprit| self.refuse(culprit, &error, now)).into_iter().collect();
         } else if one_is_bad && writes > 0 {
             self.halved = Some(writes.div_ceil(2));
         }
         batch.into_iter().rev().for_each(|pending| self.pending.push_front(pending));
+        self.write_by = None;
         match error {
-            Error::Contended if !self.contention.has_lasted_too_long() => {
-                self.contention.note_failure();
-                Ok(())
-            }
-            Error::Damaged(_) => {
-                // With writes in the commit too, it is not yet known that the claims are at fault.
-                self.must_claim_alone = writes > 0 && !claims.is_empty();
-                self.get_past_damage(if writes == 0 { claims } else { &[] }, now).await
-            }
-            _ if one_is_bad && writes > 0 => Ok(()),
+            Error::Contended if self.contention.note_failure(now.instant).is_ok() => {}
+            Error::Damaged(_) if writes == 0 => self.damaged_claims = claims,
+            // With writes in the commit too, it is not yet known that the claims are at fault.
+            Error::Damaged(_) => self.must_claim_alone = !claims.is_empty(),
+            _ if one_is_bad && writes > 0 => {}
             Error::Unconfirmed(_) | Error::Unsynced => {
-                self.unconfirmed.push(now);
-                Err(error)
+                self.unconfirmed.push(claimant.claimed_at);
+                return Err(error);
             }
-            _ => Err(error),
-        }
-    }
-
-    /// For claims that have failed on a damaged store.
-    async fn get_past_damage(&mut self, claims: &[Claim], now: Millis) -> Result<()> {
-        let store = self.queue.store.clone();
-        let (mut due, mut has_found_cause) = (Vec::new(), false);
-        for claim in claims {
-            match store.next_due(claim, now).await {
-                Ok(seqs) => due.extend(seqs),
-                Err(_) => {
-                    self.dispatcher.rest(&claim.lane, now + DAMAGE_PAUSE);
-                    has_found_cause = true;
-                }
-            }
-        }
-        for seq in &due {
-            if let Some(effects) = store.set_aside_if_unreadable(*seq).await? {
-                self.take_note(&effects);
-                has_found_cause = true;
-            }
-        }
-        if !has_found_cause {
-            // A row that can be read cannot always be written: to make room, SQLite moves rows to the pages beside it.
-            store.pass_over(&due).await?;
-            claims.iter().for_each(|claim| self.dispatcher.rest(&claim.lane, now + DAMAGE_PAUSE));
+            _ => return Err(error),
         }
         Ok(())
     }
 
-    /// An attempt whose end the store will not take would stay running for ever. Gives a plainer end to write instead.
-    fn refused(&mut self, mut culprit: Box<Pending>, error: &Error) -> Option<Box<Pending>> {
-        culprit.answer(Err(error.clone()));
-        let finish = culprit.write.finish?;
-        let problem = format!("the store refused the attempt's outcome: {error}");
-        if *error == Error::Fenced || finish.after.as_ref().is_some_and(|after| after.error.as_ref() == Some(&problem))
-        {
-            self.let_go(&finish.before);
+    /// An attempt whose end the store will not take would stay running for ever. Returns a plainer end to write instead.
+    fn refuse(&mut self, culprit: Pending<T>, error: &Error, now: Now) -> Option<Pending<T>> {
+        self.events.extend(culprit.waiter.map(|waiter| Event::Answer(waiter, Err(error.clone()))));
+        let (end, problem) = (culprit.write.end?, format!("the store refused the attempt's outcome: {error}"));
+        if end.after.is_some_and(|after| after.error.as_ref() == Some(&problem)) {
+            self.in_hand.remove(&(end.before.seq, end.before.fence));
             return None;
         }
-        Some(Pending::unawaited(self.queue.broken(finish.before, &problem)))
+        let broken = end.before.broken(now.millis, &problem, cause_of(&problem));
+        Some(Pending::unawaited(Write::end(end.before, Some(broken))))
+    }
+
+    fn put_back_unconfirmed(&mut self, running: Vec<State>) {
+        for state in running {
+            if state.claimant.is_some_and(|claimant| self.unconfirmed.contains(&claimant.claimed_at))
+                && self.in_hand.insert((state.seq, state.fence))
+            {
+                self.write(Box::new(Write::unclaim(state)), Start::Never, None);
+            }
+        }
+        self.unconfirmed.clear();
+    }
+
+    /// Takes the store's word for how deep each queue is, and learns of any work that it did not know of.
+    fn reset(&mut self, counts: &Counts, now: Now) {
+        self.depths.clear();
+        for (lane, count) in counts {
+            *self.depths.entry_ref(&lane.queue).or_default() += count.depth() as i64;
+            count.earliest_due.into_iter().for_each(|at| self.scheduler.note_due(lane, at, now));
+        }
     }
 
     /// Every caller hears at once. Only the ends of attempts are kept, to be written when the store is back.
-    fn fail_callers(&mut self, error: &Error) {
-        if !std::mem::replace(&mut self.failing, true) {
-            tracing::error!("the store cannot be written, so requests that need it get 503: {error}");
-        }
-        *self.queue.trouble.lock() = Some(error.to_string());
-        self.must_look = true;
+    fn fail(&mut self, error: Error, now: Now) {
         self.contention.rejoin(&mut self.pending);
         self.pending.retain_mut(|pending| {
-            pending.answer(Err(error.clone()));
-            pending.write.finish.is_some()
+            self.events.extend(pending.waiter.take().map(|waiter| Event::Answer(waiter, Err(error.clone()))));
+            pending.write.end.is_some()
         });
+        if self.failure.is_none() {
+            tracing::error!("the store cannot be written, so requests that need it get 503: {error}");
+        }
+        (self.failure, self.must_read_counts) = (Some((error, now.instant + RETRY_PAUSE)), true);
     }
 
     fn recovered(&mut self) {
-        if std::mem::take(&mut self.failing) {
+        if self.failure.take().is_some() {
             tracing::info!("the store can be written again");
-            *self.queue.trouble.lock() = None;
         }
     }
+}
 
-    fn take_note(&mut self, effects: &Effects) {
-        self.dispatcher.note(effects);
-        self.queue.watchers.wake(&effects.ended);
-        if effects.lanes.values().any(|lane| lane.due.is_some()) {
-            self.queue.news.notify_one();
-        }
+impl<T> Pending<T> {
+    fn unawaited(write: Write) -> Self {
+        Self { write: Box::new(write), start: Start::Never, waiter: None }
     }
 
-    fn let_go(&mut self, attempt: &State) {
-        self.in_hand.remove(&(attempt.seq, attempt.fence));
-    }
-
-    fn hand_out(&mut self, claimed: Claimed) {
-        self.in_hand.insert((claimed.item.state.seq, claimed.item.state.fence));
-        drop(self.claimed.send(claimed));
+    fn is_claimed_for_an_agent(&self) -> bool {
+        self.start == Start::IfFree && self.write.admission == Admission::Start
     }
 }

@@ -2,12 +2,13 @@
 
 use http::StatusCode;
 
-use super::Problem;
+use super::answer::Problem;
 use super::keys::{Keyed, Sender};
 use crate::activity::order_key;
 use crate::config::{Config, Mode, Plan, Schema, Service};
 use crate::expr::Scope;
 use crate::model::{Name, Request};
+use crate::offload;
 use crate::queue::{Facts, Keys};
 
 pub struct Admitted {
@@ -35,7 +36,8 @@ pub fn admit(
     prefer_async: bool,
 ) -> Result<Admitted, Problem> {
     if let Some(schema) = &service.schema {
-        validate(schema, scope.request).map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, cause))?;
+        offload::compute(scope.request.message.is_costly_to_read(), || validate(schema, scope.request))
+            .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, cause))?;
     }
     let Keyed { dedupe, fingerprint, sender, caller_key } = Keyed::new(config, plan, service, scope, sender)?;
     let facts = Facts { package: plan.package.clone(), fingerprint, sender, caller_key, ..Facts::default() };

@@ -5,12 +5,13 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode};
 use raincheck_common::item::Status;
 
-use crate::activity::{Found, Runtime, fate_of};
+use crate::activity::{Runtime, fate_of};
 use crate::config::{Occasion, Plan};
 use crate::expr::{ExprError, Scope};
 use crate::metrics::Fate;
 use crate::model::soap::Fault;
 use crate::model::{Ending, ItemId, Message, Outcome, Reply, Request};
+use crate::queue::Item;
 use crate::store::{self, Phase};
 
 #[derive(Debug)]
@@ -36,12 +37,28 @@ pub struct Problem {
     pub text: String,
     pub retry_after: Option<Duration>,
     pub challenge: Option<HeaderValue>,
+    pub untaken: Option<Untaken>,
+}
+
+/// Why a message is still the broker's.
+#[derive(Clone, Copy, Debug)]
+pub enum Untaken {
+    /// Its listener stopped first. The broker will give it out again.
+    Left,
+    /// The store will never take it.
+    Unstorable,
+}
+
+impl From<Untaken> for Problem {
+    fn from(untaken: Untaken) -> Self {
+        Self { untaken: Some(untaken), ..Self::unavailable("the message was not taken") }
+    }
 }
 
 impl Problem {
     pub fn new(status: StatusCode, text: impl ToString) -> Self {
         let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(Duration::from_secs(1));
-        Self { status, text: text.to_string(), retry_after, challenge: None }
+        Self { status, text: text.to_string(), retry_after, challenge: None, untaken: None }
     }
 
     pub fn unavailable(text: impl ToString) -> Self {
@@ -129,13 +146,15 @@ pub struct Answered {
     pub row: Option<Row>,
     /// A session's `Set-Cookie`.
     pub cookie: Option<HeaderValue>,
+    /// The request's item, if it has one.
+    pub item: Option<ItemId>,
 }
 
 impl Answered {
     /// With the first of the service's response rows that matches. `scope` has the result of any try before a receipt.
     pub(super) fn new(plan: &Plan, answer: Answer, scope: Scope<'_>) -> Self {
         match find_row(plan, &answer, scope) {
-            Ok(row) => Self { answer, row, cookie: None },
+            Ok(row) => Self { answer, row, cookie: None, item: None },
             // The work is done or stored, and the caller must not be led to send it again.
             Err(error) => {
                 tracing::warn!(
@@ -143,7 +162,7 @@ impl Answered {
                     plan.target,
                     crate::queue::cause_of(&error.to_string())
                 );
-                Self { answer, row: None, cookie: None }
+                Self { answer, row: None, cookie: None, item: None }
             }
         }
     }
@@ -180,10 +199,9 @@ pub fn note_refusal(runtime: &Runtime, plan: &Plan, problem: &Problem) {
 }
 
 /// What a caller who had waited for this item would have been told. `plan` is its service's, if that is known here.
-pub fn stored_answer(plan: Option<&Plan>, found: Found) -> Answered {
-    let Found { stored, mut content } = found;
-    let (id, state) = (stored.item.header.id, &stored.item.state);
-    let answer = match (state.phase, content.progress.result.take()) {
+pub fn stored_answer(plan: Option<&Plan>, mut item: Item) -> Answered {
+    let (id, state) = (item.header.id, &item.state);
+    let answer = match (state.phase, item.progress.result.take()) {
         (phase, _) if phase.is_pending() => Answer::Receipt { id, status: Status::Scheduled, asked_for: true },
         (Phase::Succeeded | Phase::Broken, Some(reply)) => {
             Answer::Result { reply, succeeded: state.phase == Phase::Succeeded }
@@ -191,16 +209,12 @@ pub fn stored_answer(plan: Option<&Plan>, found: Found) -> Answered {
         (phase, _) => {
             let problem =
                 Problem::new(StatusCode::CONFLICT, format!("the item is {} and has no result", phase.status()));
-            return Answered { answer: Answer::Problem(problem), row: None, cookie: None };
+            return Answered { answer: Answer::Problem(problem), row: None, cookie: None, item: Some(id) };
         }
     };
-    let clipboard = content.progress.checkpoint.as_ref().map(|checkpoint| &checkpoint.clipboard);
+    let scope = Scope { clipboard: item.progress.journal.as_ref().map(|journal| &journal.clipboard), ..item.scope() };
     match plan {
-        Some(plan) => Answered::new(
-            plan,
-            answer,
-            Scope { clipboard, attempt: state.attempts, ..Scope::new(&content.request, id) },
-        ),
-        None => Answered { answer, row: None, cookie: None },
+        Some(plan) => Answered { item: Some(id), ..Answered::new(plan, answer, scope) },
+        None => Answered { answer, row: None, cookie: None, item: Some(id) },
     }
 }

@@ -11,12 +11,11 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName};
 use regex::Regex;
 
-use crate::activity::Found;
 use crate::auth::Identity;
 use crate::config::{Action, Config, Plan, Service};
 use crate::expr::{ExprError, Scope};
-use crate::model::{Digest, Request, digest, header, is_credential};
-use crate::queue::CallerKey;
+use crate::model::{Digest, Message, Request, digest, header, is_credential};
+use crate::queue::{CallerKey, Item};
 
 /// Who sent a request, as far as the daemon knows.
 #[derive(Clone, Copy)]
@@ -96,9 +95,15 @@ impl Keyed {
     }
 }
 
+/// Returns the key that every delivery of a broker's message shares, if the message has an ID.
+pub fn message_key(plan: &Plan, message: &Message) -> Option<Digest> {
+    let id = message.headers.get(header::MESSAGE_ID)?;
+    Some(digest([plan.target.0.as_bytes(), b"message", id.as_bytes(), &message.body]))
+}
+
 /// Whether `first`, which has the same key, is known to have come from the sender of `request`.
-pub fn is_same_sender(first: &Found, request: &Request, sender: Option<Digest>) -> bool {
-    let (facts, stored) = (&first.content.facts, &first.content.request.message.headers);
+pub fn is_same_sender(first: &Item, request: &Request, sender: Option<Digest>) -> bool {
+    let (facts, stored) = (&first.facts, &first.request.message.headers);
     // An item from format 1 has no record of its sender. Its headers are as good, but that it has no host.
     let recorded = facts.sender.unwrap_or_else(|| headers_digest(stored, is_steady, None).unwrap_or_default());
     let is_same_site = !stored.contains_key(header::FORWARDED_HOST) || site(stored) == site(&request.message.headers);

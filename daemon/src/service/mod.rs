@@ -1,19 +1,18 @@
-//! A request's life, whatever protocol brought it: admitted, then run now or stored, then answered.
+//! A request's life, whatever protocol brought it. `request` tells it from top to bottom.
 //!
-//! A protocol only translates. It hands [`submit`] a [`Submission`], and writes the [`Answered`] in its own way. A
-//! broker's message, which has no caller to hand a failure to, goes to [`take`] instead.
+//! A protocol only translates. It hands [`submit`] a [`Submission`], and writes the [`Answered`] in its own way.
 
 mod admit;
 mod answer;
+mod dry_run;
 mod keys;
-mod line;
+mod message_order;
+mod origin;
 mod repeat;
-mod submit;
-mod trial;
-mod unattended;
+mod request;
 
-pub use answer::{Answer, Answered, Problem, Row, note_refusal, refuse, stored_answer};
-pub use line::{Line, Untaken};
-pub use submit::{Submission, submit};
-pub use trial::{Tried, trial};
-pub use unattended::{Taken, queue_call, take};
+pub use answer::{Answer, Answered, Problem, Row, Untaken, note_refusal, refuse, stored_answer};
+pub use dry_run::{DryRun, dry_run};
+pub use message_order::MessageOrder;
+pub use origin::Origin;
+pub use request::{Submission, submit};

@@ -3,29 +3,28 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use raincheck_common::item::Status;
 use tokio::time::Instant;
 
-use super::{Problem, keys};
-use crate::activity::{Engine, Found};
-use crate::queue::{Facts, Unpacked, Work};
-use crate::store::Phase;
+use super::answer::Problem;
+use super::keys;
+use crate::activity::Engine;
+use crate::queue::{Facts, Item};
 
 /// How long a repeat waits for the first request's own caller to be answered.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
 
-/// The first request's item, or `None` if `work` is to be offered to the store again. Then either that item has gone and
-/// freed the key, or it is another sender's, and `work` has been given a key of its own.
-pub async fn first_request(engine: &Engine, seq: i64, work: &mut Work) -> Result<Option<Found>, Problem> {
-    let Unpacked { request, facts: Facts { sender, fingerprint, .. }, .. } = &work.content;
+/// The first request's item, or `None` if `item` is to be offered to the store again. Then either that item has gone and
+/// freed the key, or it is another sender's, and `item` has been given a key of its own.
+pub async fn first_request(engine: &Engine, seq: i64, item: &mut Item) -> Result<Option<Item>, Problem> {
+    let Item { request, facts: Facts { sender, fingerprint, .. }, .. } = &*item;
     let began = Instant::now();
     let mut stored = engine.queue.lookups.peek(seq).await?;
     loop {
-        let Some(found) = stored.map(Found::new).transpose()? else { return Ok(None) };
-        let (state, facts) = (&found.stored.item.state, &found.content.facts);
+        let Some(found) = stored.map(Item::decode).transpose()? else { return Ok(None) };
+        let (state, facts) = (&found.state, &found.facts);
         if !keys::is_same_sender(&found, request, *sender) {
-            work.header.dedupe = work.header.dedupe.map(|dedupe| keys::apart(dedupe, request, *sender));
+            item.header.dedupe = item.header.dedupe.map(|dedupe| keys::apart(dedupe, request, *sender));
             return Ok(None);
         }
         if facts.fingerprint != *fingerprint {
@@ -42,9 +41,4 @@ pub async fn first_request(engine: &Engine, seq: i64, work: &mut Work) -> Result
         }
         stored = engine.queue.wait(seq, Instant::now() + POLL).await?;
     }
-}
-
-/// A receipt says `scheduled` of any item but one that will not be done.
-pub fn receipt_status(phase: Phase) -> Status {
-    if matches!(phase, Phase::Broken | Phase::Cancelled) { phase.status() } else { Status::Scheduled }
 }

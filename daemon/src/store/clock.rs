@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::connection::NOW;
+use super::database::Database;
 use super::incidents::REMEMBERED;
-use super::transaction::Transaction;
-use super::{Result, Store};
+use super::sql::Pool;
+use super::{Changes, Result, Store, Transaction};
 use crate::model::{Millis, millis};
 
 /// A change of more than this is a step. A smaller one is drift, or the noise of reading the clock.
@@ -39,7 +39,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> Millis {
-        millis(self.origin.elapsed()) + self.offset.load(Ordering::Relaxed)
+        self.at(Instant::now())
+    }
+
+    pub fn at(&self, instant: Instant) -> Millis {
+        millis(instant - self.origin) + self.offset.load(Ordering::Relaxed)
     }
 
     /// The time without any recent step forward, which may yet be taken back. It is for what cannot be undone.
@@ -71,13 +75,15 @@ impl Clock {
     }
 }
 
+impl Database {
+    pub(super) async fn now(&self) -> Result<Millis> {
+        Ok(self.read(Pool::Housekeepers, "read_clock", &[]).await?.pop().unwrap_or_default())
+    }
+}
+
 impl Store {
     pub async fn sync_clock(&self) -> Result<()> {
-        let (truth, asked) = {
-            let mut db = self.housekeepers.connection().await?;
-            let asked = Instant::now();
-            (db.now().await?, asked)
-        };
+        let (asked, truth) = (Instant::now(), self.database.now().await?);
         // Before the step is followed, or the items would be due at once. A store that is full must not stop the clock.
         if truth > self.clock.now() + STEP {
             _ = self.undo_corrections(truth).await;
@@ -90,59 +96,38 @@ impl Store {
     /// step back, and starts their waits from now. It is safe to repeat. Returns how many items it moved.
     pub async fn correct_times(&self) -> Result<u64> {
         /// So many rows are looked through at a time.
-        const WINDOW: usize = 20_000;
-        let now = self.readers.either(NOW[0], NOW[1]);
+        const WINDOW: i64 = 20_000;
         if self.is_shared() {
-            let sql = format!(
-                "UPDATE nodes SET expires_at = {now} + expires_at - seen_at, seen_at = {now} WHERE seen_at > {now} + {STEP}"
-            );
-            self.keep_house(&sql, &[]).await?;
+            self.database.execute::<()>("correct_leases", &[STEP.into()]).await?;
         }
-        let is_stranded = |now: &str| format!("phase + 0 < 3 AND at - wait > {now} + {STEP}");
-        let look = format!(
-            "SELECT max(seq), count(CASE WHEN {} THEN 1 END)
-             FROM (SELECT seq, phase, at, wait FROM unfinished WHERE seq > $1 ORDER BY seq LIMIT {WINDOW}) AS part",
-            is_stranded(&format!("(SELECT {now})"))
-        );
-        let stranded = format!("seq > $1 AND seq <= $2 AND {}", is_stranded("$3"));
-        let remember = format!(
-            "INSERT INTO corrections SELECT seq, at - wait, at, $3 + wait FROM unfinished WHERE {stranded} AND wait > {STEP}
-             ON CONFLICT (seq) DO UPDATE SET corrected_at = excluded.corrected_at"
-        );
-        let correct = format!("UPDATE unfinished SET at = $3 + wait WHERE {stranded}");
         let (mut after, mut moved) = (i64::MIN, 0);
-        while let Some(row) = self.readers.fetch(&look, &[after.into()]).await?.pop()
-            && let Some(last) = row.get::<Option<i64>>(0)?
-        {
-            if row.get::<i64>(1)? > 0 {
-                let work = async |tx: &mut Transaction| {
-                    let args = [after.into(), last.into(), tx.db.now().await?.into()];
-                    tx.db.execute(&remember, &args).await?;
-                    tx.db.execute(&correct, &args).await
-                };
-                moved += self.transact_in_bulk(work).await?.0;
+        loop {
+            let args = [after.into(), WINDOW.into(), (self.database.now().await? + STEP).into()];
+            let found = self.database.read::<(Option<i64>, i64)>(Pool::Readers, "find_stranded", &args).await?.pop();
+            let Some((Some(last), stranded)) = found else { return Ok(moved) };
+            if stranded > 0 {
+                let (mut tx, _turn) = self.turns.take(self.begin()).await?;
+                let now = tx.run::<Millis>("read_clock", &[]).await?.pop();
+                let args = [after.into(), last.into(), now.into(), STEP.into()];
+                tx.run::<()>("remember_corrections", &args).await?;
+                moved += tx.run::<()>("correct_due_times", &args).await?.len() as u64;
+                tx.commit(&Changes::default()).await?;
             }
             after = last;
         }
-        Ok(moved)
     }
 
     /// The step back may itself have been the mistake, as when a machine starts before it knows the time. So an item gets
     /// its due time back once the clock has returned to when that was set.
     pub async fn undo_corrections(&self, now: Millis) -> Result<()> {
-        let (reached, args) = ("FROM corrections WHERE set_at <= $1", [(now + STEP).into()]);
-        if self.housekeepers.fetch(&format!("SELECT 1 {reached} LIMIT 1"), &args).await?.is_empty() {
+        let args = [(now + STEP).into()];
+        if self.database.read::<()>(Pool::Housekeepers, "find_correction_to_undo", &args).await?.is_empty() {
             return Ok(());
         }
-        let work = async |tx: &mut Transaction| {
-            let sql = format!(
-                "UPDATE unfinished SET at = c.original_at FROM (SELECT * {reached}) AS c
-                 WHERE unfinished.seq = c.seq AND at = c.corrected_at AND phase + 0 < 3"
-            );
-            tx.db.execute(&sql, &args).await?;
-            tx.db.execute(&format!("DELETE {reached}"), &args).await
-        };
-        self.transact(work).await.map(drop)
+        let mut tx = self.begin().await?;
+        tx.run::<()>("undo_corrections", &args).await?;
+        tx.run::<()>("forget_corrections", &args).await?;
+        tx.commit(&Changes::default()).await.map(drop)
     }
 }
 

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
-
 use super::{Phase, State};
 use crate::model::{Lane, Millis, Name};
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    pub lanes: HashMap<Lane, LaneEffects>,
+    pub lanes: BTreeMap<Lane, LaneEffects>,
     /// Items that succeeded, broke, were cancelled or were deleted.
     pub ended: Vec<i64>,
 }
@@ -17,12 +15,10 @@ pub struct Effects {
 #[derive(Debug, Default)]
 pub struct LaneEffects {
     /// Changes in the number of items, by phase and cause.
-    pub(super) counts: BTreeMap<(Phase, Option<Name>), i64>,
-    /// Items that were not scheduled and now are.
-    pub(super) arrivals: i64,
-    /// Its count of arrivals is written even if that has not changed.
-    pub(super) must_be_written: bool,
-    /// The earliest due time among its new waiting items.
+    pub counts: BTreeMap<(Phase, Option<Name>), i64>,
+    /// How many items were not pending before, and now are.
+    pub arrivals: i64,
+    /// The earliest due time among the items that have become claimable.
     pub due: Option<Millis>,
 }
 
@@ -30,27 +26,40 @@ impl LaneEffects {
     pub fn depth_change(&self) -> i64 {
         self.counts.iter().filter(|((phase, _), _)| phase.is_pending()).map(|(_, change)| change).sum()
     }
-
-    pub(super) fn count(&mut self, phase: Phase, cause: Option<&Name>, change: i64) {
-        let cause = cause.filter(|_| !phase.is_finished()).cloned();
-        *self.counts.entry((phase, cause)).or_default() += change;
-    }
-
-    pub(super) fn falls_due(&mut self, at: Millis) {
-        self.due = Some(self.due.map_or(at, |earliest| earliest.min(at)));
-    }
 }
 
 impl Effects {
-    pub(super) fn of(&mut self, lane: &Lane) -> &mut LaneEffects {
-        self.lanes.entry_ref(lane).or_default()
+    pub(super) fn note(&mut self, before: Option<&State>, after: Option<&State>) {
+        if let Some(before) = before {
+            self.count(before, -1);
+        }
+        if let Some(after) = after {
+            let lane = self.count(after, 1);
+            lane.arrivals += i64::from(after.phase.is_pending() && before.is_none_or(|it| !it.phase.is_pending()));
+            if after.phase.is_claimable() {
+                lane.due = Some(lane.due.map_or(after.at, |earliest| earliest.min(after.at)));
+            }
+        }
+        if after.is_none_or(|after| !after.phase.is_pending()) {
+            self.ended.extend(after.or(before).map(|state| state.seq));
+        }
     }
 
-    pub(super) fn count(&mut self, state: &State, change: i64) {
-        self.of(&state.lane).count(state.phase, state.cause.as_ref(), change);
+    pub(super) fn count(&mut self, state: &State, change: i64) -> &mut LaneEffects {
+        let lane = self.lanes.entry(state.lane.clone()).or_default();
+        let cause = state.cause.clone().filter(|_| !state.phase.is_finished());
+        *lane.counts.entry((state.phase, cause)).or_default() += change;
+        lane
     }
 
-    pub(super) fn arrive(&mut self, state: &State) {
-        self.of(&state.lane).arrivals += i64::from(state.phase.is_pending());
+    /// Adds the effects of another write in the same transaction.
+    pub(super) fn add(&mut self, other: Self) {
+        self.ended.extend(other.ended);
+        for (lane, other) in other.lanes {
+            let own = self.lanes.entry(lane).or_default();
+            other.counts.into_iter().for_each(|(key, change)| *own.counts.entry(key).or_default() += change);
+            own.arrivals += other.arrivals;
+            own.due = own.due.into_iter().chain(other.due).min();
+        }
     }
 }

@@ -11,9 +11,6 @@ pub enum Error {
     /// Nothing was changed, and something in this call will always be refused.
     #[error("{0}")]
     Refused(String),
-    /// Nothing was changed, because an attempt in this call is no longer its item's latest.
-    #[error("another node has taken over the attempt")]
-    Fenced,
     /// Nothing was changed, because a row in this call has the key of one that is already stored.
     #[error("the store already has an item with that number")]
     Duplicate,
@@ -38,7 +35,7 @@ impl Error {
 
     /// Whether the same call may work without one of the rows that it writes.
     pub fn is_about_one_row(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Fenced | Self::Duplicate | Self::Damaged(_))
+        matches!(self, Self::Refused(_) | Self::Duplicate | Self::Damaged(_))
     }
 
     /// By SQLite's extended result code, whose low byte is the primary one.
@@ -49,9 +46,12 @@ impl Error {
         const NOTADB: u32 = 26;
         const IOERR_READ: u32 = 266;
         const IOERR_FSYNC: u32 = 1034;
+        const CONSTRAINT_PRIMARYKEY: u32 = 1555;
+        const CONSTRAINT_UNIQUE: u32 = 2067;
         const IOERR_CORRUPTFS: u32 = 8458;
         match (code, code & 0xff) {
             (IOERR_FSYNC, _) => Self::Unsynced,
+            (CONSTRAINT_PRIMARYKEY | CONSTRAINT_UNIQUE, _) => Self::Duplicate,
             (IOERR_READ | IOERR_CORRUPTFS, _) | (_, CORRUPT | NOTADB) => Self::Damaged(message),
             (_, TOOBIG..=MISMATCH) => Self::Refused(message),
             _ => Self::Unavailable(message),
@@ -60,6 +60,7 @@ impl Error {
 
     fn of_postgres(state: &str, message: String) -> Self {
         match state {
+            "23505" => Self::Duplicate,
             "55P03" => Self::Contended,
             "XX001" | "XX002" => Self::Damaged(message),
             "25006" => Self::Unavailable(READ_ONLY.into()),
@@ -75,9 +76,6 @@ pub(super) const READ_ONLY: &str = "the database is read-only; its address may l
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match &error {
-            // The one check that this program can fail is on the table `fenced`.
-            sqlx::Error::Database(cause) if cause.is_check_violation() => Self::Fenced,
-            sqlx::Error::Database(cause) if cause.is_unique_violation() => Self::Duplicate,
             sqlx::Error::Database(cause) => {
                 let (code, message) = (cause.code().unwrap_or_default(), cause.message().to_owned());
                 match cause.try_downcast_ref::<sqlx::sqlite::SqliteError>() {
@@ -89,6 +87,20 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::PoolTimedOut => Self::Unavailable("no connection to the database".into()),
             _ => Self::Unavailable(error.to_string()),
         }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::of_sqlite(error.sqlite_extended_error_code().unwrap_or(0).cast_unsigned(), error.to_string())
+    }
+}
+
+/// Returns `None` in place of [`Error::Damaged`].
+pub(super) fn unless_damaged<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Damaged(_)) => Ok(None),
+        other => other.map(Some),
     }
 }
 

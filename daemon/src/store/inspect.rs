@@ -2,43 +2,45 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
+use hashbrown::HashMap;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
+use sqlx::sqlite::SqlitePoolOptions;
+use sqlx::{PgPool, SqlitePool};
 
-use super::connection::{Pool, Row};
-use super::copies::Draft;
-use super::damage::unless_damaged;
-use super::files::{self, beside};
-use super::item::read_bytes;
-use super::{Error, Header, Item, Result, State, postgres};
+use super::error::unless_damaged;
+use super::sql::{Arg, FromRow, decode};
+use super::sqlite::files::{self, beside};
+use super::{Draft, Error, Header, Result, State, StoredItem, postgres, sqlite};
 use crate::config::StoreAddress;
 use crate::model::{Lane, Target};
 
-/// Items up to this size are read many at a time.
-const SHORT_BYTES: usize = 64 << 10;
+const STATE_TABLES: [&str; 2] = ["unfinished", "finished"];
 
 /// What is left of one item.
 pub enum Finding {
-    Whole(Item),
-    /// Its request fails its checksum.
-    Altered(Item),
+    Whole(StoredItem),
     /// Only its request can be read, so its `state` means nothing.
-    Request(Item),
-    /// With its state, if that can be read and it is unfinished.
+    Request(StoredItem),
+    /// Its request cannot be read. Its state is here if that can be.
     Unreadable(i64, Option<State>),
 }
 
 pub struct Inspection {
-    pub(super) db: Pool,
-    /// The columns of a state and of a request, with nulls for those that format 1 lacks.
-    state: String,
-    request: String,
+    source: Source,
     /// If only a log is left, this stands in for the store that it belonged to.
     _stand_in: Option<Draft>,
 }
+
+enum Source {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+/// The columns of `items`.
+type Request = (Header, (Bytes, Bytes, Option<i64>));
 
 impl Inspection {
     /// For a process that does not have the store open.
@@ -49,7 +51,7 @@ impl Inspection {
                 let (options, location) = postgres::options(url)?;
                 let pool = PgPoolOptions::new().max_connections(1).connect_with(options).await.map_err(Error::from);
                 let pool = pool.with_context(|| format!("cannot connect to the store at {location}"))?;
-                return Self::of(Pool::Postgres(pool, Arc::default()), None).await;
+                return Self::of(Source::Postgres(pool), None).await;
             }
         };
         if !files::has_stray_log(&path) {
@@ -58,42 +60,55 @@ impl Inspection {
         }
         // An empty store has the schema, and the log's pages are laid over it.
         let stand_in = Draft::beside(&path)?;
-        stand_in.open().await?.close().await;
+        sqlite::open(stand_in.path(), files::Lock::take(&stand_in.path())?, None).await?.close().await;
         std::fs::copy(beside(&path, "-wal"), beside(&stand_in.path(), "-wal"))?;
         Self::of_file(&stand_in.path(), Some(stand_in)).await
     }
 
     pub(super) async fn of_file(path: &Path, stand_in: Option<Draft>) -> anyhow::Result<Self> {
         // Without the pragma, SQLite reads nothing of a file that is shorter than its header says.
-        let options = SqliteConnectOptions::new().filename(path).read_only(true).pragma("writable_schema", "ON");
+        let options = sqlite::options(path).read_only(true).pragma("writable_schema", "ON");
         let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await.map_err(Error::from);
-        let opened = async { Self::of(Pool::Sqlite(pool?), stand_in).await };
+        let opened = async { Self::of(Source::Sqlite(pool?), stand_in).await };
         opened.await.with_context(|| format!("cannot read {}", path.display()))
     }
 
-    async fn of(db: Pool, stand_in: Option<Draft>) -> anyhow::Result<Self> {
-        db.fetch("SELECT seq FROM items LIMIT 0", &[]).await.context("it is not a Raincheck store")?;
-        let has_format_2 = db.fetch("SELECT checksum FROM items LIMIT 0", &[]).await.is_ok();
-        let (wait, checksum) = if has_format_2 { ("s.wait", "i.checksum") } else { ("NULL", "NULL") };
-        let state = format!("{}, s.progress", State::COLUMNS.replace("s.wait", wait));
-        Ok(Self { db, state, request: format!("{}, i.head, i.body, {checksum}", Header::COLUMNS), _stand_in: stand_in })
+    async fn of(source: Source, stand_in: Option<Draft>) -> anyhow::Result<Self> {
+        let inspection = Self { source, _stand_in: stand_in };
+        inspection.run::<()>("SELECT seq FROM items LIMIT 0", &[]).await.context("it is not a Raincheck store")?;
+        Ok(inspection)
     }
 
-    /// What SQLite finds wrong with its own pages and indexes. PostgreSQL has tools of its own for that.
+    pub(super) async fn run<T: FromRow>(&self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<T>> {
+        decode(match &self.source {
+            Source::Sqlite(pool) => sqlite::run(pool, sql, args).await?,
+            Source::Postgres(pool) => postgres::fetch(pool, sql, args).await?,
+        })
+    }
+
+    /// Runs a named statement on each of the tables at one moment. Returns `None` if they cannot be read.
+    pub(super) async fn read<T: FromRow>(
+        &self,
+        name: &str,
+        tables: &[&str],
+        args: &[Arg<'_>],
+    ) -> Result<Option<Vec<T>>> {
+        let statements = if let Source::Sqlite(_) = self.source { &sqlite::STATEMENTS } else { &postgres::STATEMENTS };
+        let parts: Vec<_> = tables.iter().map(|table| statements.get(name).replace("{table}", table)).collect();
+        unless_damaged(self.run(&parts.join(" UNION ALL "), args).await)
+    }
+
+    /// Returns what SQLite finds wrong with its own pages and indexes. PostgreSQL has tools of its own for that.
     pub async fn structural_faults(&self) -> Result<Vec<String>> {
-        if !matches!(self.db, Pool::Sqlite(_)) {
-            return Ok(Vec::new());
-        }
-        match self.db.fetch("PRAGMA integrity_check(20)", &[]).await {
-            Ok(rows) => {
-                rows.iter().map(|row| row.get::<String>(0)).filter(|text| text.as_deref() != Ok("ok")).collect()
-            }
+        let Source::Sqlite(_) = self.source else { return Ok(Vec::new()) };
+        match self.run::<String>("PRAGMA integrity_check(20)", &[]).await {
+            Ok(lines) => Ok(lines.into_iter().filter(|line| line != "ok").collect()),
             Err(Error::Damaged(cause)) => Ok(vec![cause]),
             Err(error) => Err(error),
         }
     }
 
-    /// Every item of which any table has a trace, oldest first.
+    /// Returns every item of which any table has a trace, oldest first.
     pub async fn seqs(&self) -> Result<Vec<i64>> {
         let mut all = BTreeSet::new();
         for table in ["items", "unfinished", "finished"] {
@@ -116,15 +131,12 @@ impl Inspection {
         Ok(all.into_iter().collect())
     }
 
-    /// `None` if they cannot be read.
     async fn keys(&self, table: &str, from: i64, limit: i64) -> Result<Option<Vec<i64>>> {
-        let sql = format!("SELECT seq FROM {table} WHERE seq >= $1 ORDER BY seq LIMIT $2");
-        let rows = unless_damaged(self.db.fetch(&sql, &[from.into(), limit.into()]).await)?;
-        rows.map(|rows| rows.iter().map(|row| row.get(0)).collect()).transpose()
+        self.read("inspect_seqs", &[table], &[from.into(), limit.into()]).await
     }
 
-    /// The first key after `bad` from which the table can be read again. A search for a key reads only the pages that lead
-    /// to it, so this takes ever longer strides until one works, and then halves its way back.
+    /// Returns the first key after `bad` from which the table can be read again. A search for a key reads only the pages
+    /// that lead to it, so this takes ever longer strides until one works, and then halves its way back.
     async fn past_damage(&self, table: &str, mut bad: i64) -> Result<Option<i64>> {
         let mut stride = 1_i64;
         let mut good = loop {
@@ -143,67 +155,48 @@ impl Inspection {
         Ok(Some(good))
     }
 
-    /// The short items among `seqs`, if all of them can be read. [`Self::read`] is for the rest.
-    pub async fn read_short(&self, seqs: &[i64]) -> Result<Vec<(i64, Finding)>> {
-        let is_short = format!("AND length(i.body) + coalesce(length(s.progress), 0) <= {SHORT_BYTES}");
-        Ok(unless_damaged(self.read_whole(seqs, &["unfinished", "finished"], &is_short).await)?.unwrap_or_default())
+    /// Returns the short items among `seqs`, if all of them can be read. [`Self::find`] is for the rest.
+    pub async fn find_short(&self, seqs: &[i64]) -> Result<HashMap<i64, Finding>> {
+        let args = [seqs.into(), (StoredItem::SHORT as i64).into()];
+        let states = self.read::<State>("inspect_states", &STATE_TABLES, &args).await?.unwrap_or_default();
+        let mut states: HashMap<_, _> = states.into_iter().map(|state| (state.seq, state)).collect();
+        let requests = self.read::<Request>("inspect_requests", &["items"], &args).await?.unwrap_or_default();
+        let whole = requests.into_iter().filter_map(|request| Some(join(states.remove(&request.0.id.seq)?, request)));
+        Ok(whole.map(|item| (item.state.seq, Finding::Whole(item))).collect())
     }
 
-    /// `None` if it has been deleted meanwhile.
-    pub async fn read(&self, seq: i64) -> Result<Option<Finding>> {
+    /// Returns `None` if the item has been deleted meanwhile.
+    pub async fn find(&self, seq: i64) -> Result<Option<Finding>> {
+        let (seqs, mut state) = ([seq], None);
+        let args = [seqs[..].into(), i64::MAX.into()];
         // Both tables at once, for an item that is moving between them. Then each alone, in case the other is damaged.
-        for tables in [&["unfinished", "finished"][..], &["unfinished"], &["finished"]] {
-            if let Some((_, finding)) =
-                unless_damaged(self.read_whole(&[seq], tables, "").await)?.into_iter().flatten().next()
-            {
-                return Ok(Some(finding));
+        for tables in [&STATE_TABLES[..], &STATE_TABLES[..1], &STATE_TABLES[1..]] {
+            if state.is_none() {
+                state = self.read::<State>("inspect_states", tables, &args).await?.and_then(|mut found| found.pop());
             }
         }
-        let sql = format!("SELECT {} FROM items i WHERE seq = $1", self.request);
-        let request = |row: &Row| {
-            let state = State::waiting(seq, Lane { queue: "".into(), target: Target("".into()) }, 0);
-            let item = Item {
-                header: Header::read(seq, row, 0)?,
-                state,
-                head: read_bytes(row, 4)?,
-                body: read_bytes(row, 5)?,
-            };
-            Ok(if item.matches(row.get(6)?) { Finding::Request(item) } else { Finding::Altered(item) })
-        };
-        let read = self.db.fetch(&sql, &[seq.into()]).await.and_then(|rows| rows.first().map(request).transpose());
-        let has_state = "SELECT 1 FROM unfinished WHERE seq = $1 UNION ALL SELECT 1 FROM finished WHERE seq = $1";
-        let is_gone = match unless_damaged(read)? {
-            Some(Some(finding)) => return Ok(Some(finding)),
-            Some(None) => self.db.fetch(has_state, &[seq.into()]).await.is_ok_and(|rows| rows.is_empty()),
-            None => false,
-        };
-        let state =
-            self.db.fetch(&format!("SELECT {} FROM unfinished s WHERE seq = $1", self.state), &[seq.into()]).await;
-        let state = unless_damaged(state.and_then(|rows| rows.first().map(State::read).transpose()))?.flatten();
-        Ok((!is_gone).then_some(Finding::Unreadable(seq, state)))
-    }
-
-    async fn read_whole(&self, seqs: &[i64], tables: &[&str], condition: &str) -> Result<Vec<(i64, Finding)>> {
-        let Self { state, request, .. } = self;
-        let part = |table| {
-            format!(
-                "SELECT {state}, {request} FROM wanted CROSS JOIN {table} s CROSS JOIN items i
-                 WHERE s.seq == column1 AND i.seq == s.seq {condition}"
-            )
-        };
-        let parts: Vec<_> = tables.iter().map(part).collect();
-        let sql = format!("WITH wanted AS (SELECT * FROM {{batch}}) {}", parts.join(" UNION ALL "));
-        let rows =
-            self.db.connection().await?.batch(&sql, seqs.iter().map(|seq| [(*seq).into()]).collect()).await?.rows;
-        let read = |row: &Row| {
-            let item = Item::read(row)?;
-            let is_intact = item.matches(row.get(State::WIDTH + 6)?);
-            Ok((item.state.seq, if is_intact { Finding::Whole(item) } else { Finding::Altered(item) }))
-        };
-        rows.iter().map(read).collect()
+        let request = self.read::<Request>("inspect_requests", &["items"], &args).await?.map(|mut found| found.pop());
+        let has_no_state =
+            async || Ok::<_, Error>(self.read("inspect_states", &STATE_TABLES, &args).await? == Some(Vec::<()>::new()));
+        Ok(match (request, state) {
+            (Some(Some(request)), Some(state)) => Some(Finding::Whole(join(state, request))),
+            (Some(Some(request)), None) => {
+                Some(Finding::Request(join(State::new(seq, Lane::new("".into(), Target("".into())), 0), request)))
+            }
+            (Some(None), _) if has_no_state().await? => None,
+            (_, state) => Some(Finding::Unreadable(seq, state)),
+        })
     }
 
     pub async fn close(self) {
-        self.db.close().await;
+        match self.source {
+            Source::Sqlite(pool) => pool.close().await,
+            Source::Postgres(pool) => pool.close().await,
+        }
     }
+}
+
+fn join(mut state: State, (header, (head, body, checksum)): Request) -> StoredItem {
+    let size = body.len() + state.progress.get_or_insert_default().len();
+    StoredItem { header, state, head, body: Some(body), checksum, size, blocked_by: None }
 }

@@ -4,13 +4,20 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::connection::{Connection, NOW};
-use super::damage::unless_damaged;
-use super::{Error, Result, State, Store};
+use bytes::Bytes;
+
+use super::database::{Database, Engine};
+use super::error::unless_damaged;
+use super::sql::{FromRow, Pool, Row};
+use super::{Changes, Error, Patience, Result, State, Store, Transaction};
 use crate::model::{Millis, Minter, millis};
 
 /// How long a lost node is still listed.
 const REMEMBERED: Millis = 3_600_000;
+/// How long a slot stays with a node that has gone silent, which may be frozen and may yet wake.
+const SLOT_KEPT: Millis = 86_400_000;
+/// A node that has not renewed its lease for this long is not just busy.
+const FROZEN: Millis = 2000;
 
 #[derive(Clone, Debug)]
 pub struct NodeRow {
@@ -18,75 +25,79 @@ pub struct NodeRow {
     pub name: String,
     pub seen_at: Millis,
     pub live: bool,
-    /// Opaque here, and empty until its first heartbeat.
-    pub report: Vec<u8>,
+    /// What the node has said of itself. It is empty until its first heartbeat.
+    pub report: Bytes,
 }
 
-/// How long a slot stays with a node that has gone silent, which may be frozen and may yet wake.
-const SLOT_KEPT: Millis = 86_400_000;
-/// A node that has not renewed its lease for this long is not just busy.
-const FROZEN: Millis = 2000;
+impl FromRow for NodeRow {
+    fn take(row: &mut Row) -> Result<Self> {
+        let ((run, name, seen_at), lease_left, report) = row.take::<(_, Millis, _)>()?;
+        Ok(Self { run, name, seen_at, live: lease_left > 0, report })
+    }
+}
+
+/// An attempt whose node's lease has run out.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub seq: i64,
+    pub fence: i64,
+    /// The node's name, if it is still known.
+    pub node: Option<String>,
+}
 
 /// What a renewal has found.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Renewal {
     Usual,
-    /// The store has forgotten an earlier one, so it has lost commits.
+    /// The store has forgotten an earlier renewal, so it has lost commits.
     AfterLoss,
 }
 
-/// Gives the node a slot that no other has. Returns that, and the highest sequence number so far.
-pub(super) async fn register(db: &mut Connection, run: i64, name: &str, lease: Duration) -> Result<(i64, i64)> {
-    let now = db.either(NOW[0], NOW[1]);
-    db.begin();
-    db.lock([0].into_iter()).await?;
-    // SQLite's one daemon holds the lock file, so whoever was here before is dead, whatever the lease says.
-    let gone = db.either("true".into(), format!("seen_at < {now} - {SLOT_KEPT}"));
-    db.execute(&format!("DELETE FROM nodes WHERE run = $1 OR {gone}"), &[run.into()]).await?;
-    // A start that this one replaces is no longer listed.
-    db.execute(&format!("UPDATE nodes SET expires_at = 0 WHERE name = $1 AND expires_at < {now}"), &[name.into()])
-        .await?;
-    let rows = db.fetch(&format!("SELECT slot, expires_at - {now} FROM nodes ORDER BY seen_at"), &[]).await?;
-    let taken = rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect::<Result<Vec<(i64, Millis)>>>()?;
-    let unused = (0..Minter::SLOTS).find(|slot| taken.iter().all(|(taken, _)| taken != slot));
-    let slot = unused.or(taken.iter().find(|(_, lease_left)| *lease_left < 0).map(|(slot, _)| *slot));
-    let slot =
-        slot.ok_or_else(|| Error::Refused(format!("the store has {} nodes, which is the most", Minter::SLOTS)))?;
-    db.execute("DELETE FROM nodes WHERE slot = $1", &[slot.into()]).await?;
-    let args = [run.into(), slot.into(), name.into(), millis(lease).into(), b""[..].into()];
-    db.execute(&format!("INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5, 0)"), &args).await?;
-    db.commit().await?;
-    // With that page damaged, the clock alone keeps new numbers apart from the old.
-    let highest = unless_damaged(db.fetch("SELECT seq FROM items ORDER BY seq DESC LIMIT 1", &[]).await)?;
-    Ok((slot, highest.unwrap_or_default().first().map_or(Ok(0), |row| row.get(0))?))
+impl Database {
+    /// Gives the node a slot that no other has, and returns that slot.
+    pub(super) async fn register(&self, run: i64, name: &str, lease: Duration) -> Result<i64> {
+        let mut tx = self.begin().await?;
+        tx.lock_keys(&[0], Patience::Long).await?;
+        let now: Millis = tx.run("read_clock", &[]).await?.pop().unwrap_or_default();
+        tx.run::<()>("forget_old_nodes", &[run.into(), (now - SLOT_KEPT).into(), name.into(), now.into()]).await?;
+        let taken = tx.run::<(i64, Millis)>("read_slots", &[]).await?;
+        let unused = (0..Minter::SLOTS).find(|slot| taken.iter().all(|(taken, _)| taken != slot));
+        let slot = unused.or(taken.iter().find(|(_, expires_at)| *expires_at < now).map(|(slot, _)| *slot));
+        let slot =
+            slot.ok_or_else(|| Error::Refused(format!("the store has {} nodes, which is the most", Minter::SLOTS)))?;
+        tx.run::<()>("add_node", &[run.into(), slot.into(), name.into(), now.into(), millis(lease).into()]).await?;
+        tx.commit(&Changes::default()).await?;
+        if let Engine::Postgres(server) = &self.engine {
+            server.slot.store(slot, Relaxed);
+        }
+        Ok(slot)
+    }
+
+    /// If that page is damaged, the clock alone keeps new numbers apart from the old ones.
+    pub(super) async fn highest_seq(&self) -> Result<i64> {
+        let highest = unless_damaged(self.read::<Option<i64>>(Pool::Housekeepers, "read_highest_seq", &[]).await)?;
+        Ok(highest.into_iter().flatten().flatten().next().unwrap_or(0))
+    }
 }
 
 impl Store {
-    fn now_sql(&self) -> &'static str {
-        self.housekeepers.either(NOW[0], NOW[1])
-    }
-
     /// Extends this node's lease on a shared store, or takes it up again if it has run out.
     pub async fn renew(&self, name: &str, lease: Duration, report: &[u8]) -> Result<Renewal> {
-        let (now, before) = (self.now_sql(), self.renewals.load(Relaxed));
-        // The subquery sees the row as it was before this statement.
-        let sql = format!(
-            "INSERT INTO nodes VALUES ($1, $2, $3, {now}, {now} + $4, $5, $6) ON CONFLICT (run)
-             DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, report = excluded.report,
-                           renewals = greatest(nodes.renewals, excluded.renewals)
-             RETURNING (SELECT renewals FROM nodes WHERE run = $1)"
-        );
+        let before = self.renewals.load(Relaxed);
         let (run, slot, span) = (self.run.into(), self.minter.slot().into(), millis(lease).into());
-        let mut db = self.housekeepers.connection().await?;
-        match db.fetch(&sql, &[run, slot, name.into(), span, report.into(), (before + 1).into()]).await {
-            Ok(rows) => {
+        let args = [run, slot, name.into(), span, report.into(), (before + 1).into()];
+        match self.database.execute::<Option<i64>>("renew_lease", &args).await {
+            Ok(found) => {
                 self.renewals.store(before + 1, Relaxed);
-                let found = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
-                Ok(if found.is_some_and(|found| found < before) { Renewal::AfterLoss } else { Renewal::Usual })
+                Ok(if found.iter().flatten().any(|found| *found < before) {
+                    Renewal::AfterLoss
+                } else {
+                    Renewal::Usual
+                })
             }
             // This node's row has gone, and another node has been given its slot.
             Err(Error::Duplicate) => {
-                self.minter.move_to(register(&mut db, self.run, name, lease).await?.0);
+                self.minter.move_to(self.database.register(self.run, name, lease).await?);
                 self.renewals.store(0, Relaxed);
                 Ok(Renewal::Usual)
             }
@@ -96,80 +107,34 @@ impl Store {
 
     /// Ends the transactions of other nodes that have frozen in them, which frees their locks. Returns those nodes' names.
     pub async fn end_frozen_transactions(&self) -> Result<Vec<String>> {
-        let sql = format!(
-            "WITH frozen AS MATERIALIZED (
-                 SELECT pid, name FROM (SELECT name FROM nodes GROUP BY 1 HAVING max(seen_at) < {} - {FROZEN}) AS silent
-                 JOIN pg_stat_activity ON application_name = left('raincheckd ' || name, 63)
-                 WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
-                   AND xact_start IS NOT NULL AND state_change < clock_timestamp() - interval '1 s')
-             SELECT name FROM frozen WHERE pg_terminate_backend(pid)",
-            self.now_sql()
-        );
-        self.housekeepers.fetch(&sql, &[]).await?.iter().map(|row| row.get(0)).collect()
+        self.database.execute("end_frozen_transactions", &[FROZEN.into()]).await
     }
 
-    /// Every node but this one.
     pub async fn other_nodes(&self) -> Result<Vec<NodeRow>> {
-        let now = self.now_sql();
-        let sql = format!(
-            "SELECT run, name, seen_at, expires_at - {now}, report FROM nodes
-             WHERE run <> $1 AND expires_at > {now} - {REMEMBERED} ORDER BY name"
-        );
-        let read = |row: &super::connection::Row| {
-            let live = row.get::<i64>(3)? > 0;
-            Ok(NodeRow { run: row.get(0)?, name: row.get(1)?, seen_at: row.get(2)?, live, report: row.get(4)? })
-        };
-        self.housekeepers.fetch(&sql, &[self.run.into()]).await?.iter().map(read).collect()
+        self.database.read(Pool::Housekeepers, "read_other_nodes", &[self.run.into(), REMEMBERED.into()]).await
     }
 
-    /// Attempts whose node's lease has run out: each item's sequence number and fence, and the node's name if known. A
-    /// step of the clock ends every lease at once, so there are none unless this node's own is still good.
-    pub async fn orphans(&self, limit: i64) -> Result<Vec<(i64, i64, Option<String>)>> {
-        let now = self.now_sql();
-        let sql = format!(
-            "SELECT seq, fence, (SELECT name FROM nodes WHERE run = runner) FROM unfinished
-             WHERE phase = 1 AND runner <> $1 AND runner NOT IN (SELECT run FROM nodes WHERE expires_at > {now}) {}
-             ORDER BY seq LIMIT $2",
-            self.housekeepers.either(
-                "AND +seq NOT IN unreadable".into(),
-                format!("AND (SELECT expires_at FROM nodes WHERE run = $1) > {now}")
-            )
-        );
-        let rows = self.housekeepers.fetch(&sql, &[self.run.into(), limit.into()]).await?;
-        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).collect()
+    pub async fn orphans(&self, limit: i64) -> Result<Vec<Orphan>> {
+        let found = self.database.read(Pool::Housekeepers, "read_orphans", &[self.run.into(), limit.into()]).await?;
+        Ok(found.into_iter().map(|(seq, fence, node)| Orphan { seq, fence, node }).collect())
     }
 
-    /// The attempts that the store has as running here. It waits for any commit of this node's that is still under way.
-    pub async fn running_here(&self) -> Result<Vec<Running>> {
-        Ok(self.transact(async |tx| running(&mut tx.db, self.run).await).await?.0)
+    /// Returns the items that the store has as running here. It waits for any commit of this node that is under way.
+    pub async fn running_here(&self) -> Result<Vec<State>> {
+        let mut tx = self.begin().await?;
+        let running = tx.claimed_by(self.run).await?;
+        tx.commit(&Changes::default()).await.map(|_| running)
     }
 
-    /// The same, as far as they have been committed. It does not hold up the writer.
-    pub async fn running_here_so_far(&self) -> Result<Vec<Running>> {
-        running(&mut self.housekeepers.connection().await?, self.run).await
+    /// As [`Self::running_here`], but only as far as they have been committed. It does not hold up the writer.
+    pub async fn running_here_so_far(&self) -> Result<Vec<State>> {
+        self.database.read(Pool::Housekeepers, "read_claimed_by", &[self.run.into()]).await
     }
 
-    /// Writes a running item's progress, unless another attempt has taken it.
-    pub async fn save_progress(&self, state: &State) -> Result<()> {
-        let sql = "UPDATE unfinished SET progress = $3 WHERE seq = $1 AND fence = $2 AND phase + 0 = 1";
-        let changed = self.keep_house(sql, &[state.seq.into(), state.fence.into(), state.progress[..].into()]).await?;
-        if changed == 1 { Ok(()) } else { Err(Error::Fenced) }
+    /// Writes a running item's progress. It fails if another attempt has taken the item.
+    pub async fn save_progress(&self, state: &State, progress: &[u8]) -> Result<()> {
+        let args = [state.seq.into(), state.fence.into(), progress.into()];
+        let saved = self.database.execute::<()>("save_progress_if_current", &args).await?.pop();
+        saved.ok_or_else(|| Error::Refused("another node has taken over the attempt".into()))
     }
-
-    pub(super) async fn leave(&self) -> Result<()> {
-        self.keep_house("DELETE FROM nodes WHERE run = $1", &[self.run.into()]).await.map(drop)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Running {
-    pub seq: i64,
-    pub fence: i64,
-    pub started_at: Millis,
-}
-
-async fn running(db: &mut Connection, run: i64) -> Result<Vec<Running>> {
-    let sql = "SELECT seq, fence, started_at FROM unfinished WHERE phase = 1 AND runner = $1";
-    let rows = db.fetch(sql, &[run.into()]).await?;
-    rows.iter().map(|row| Ok(Running { seq: row.get(0)?, fence: row.get(1)?, started_at: row.get(2)? })).collect()
 }

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use raincheck_common::change::AuditEntry;
 use raincheck_common::text::visible;
 
-use super::clock::STEP;
-use super::connection::NOW;
-use super::{Effects, Item, Result, Store};
+use super::sql::{FromRow, Pool, Row};
+use super::{Change, Changes, Effects, Result, STEP, Store, StoredItem, Transaction};
 use crate::model::{Millis, time};
 
 /// The audit log keeps this many entries, the newest.
@@ -19,39 +18,46 @@ pub struct Setting {
     pub at: Millis,
 }
 
-const SET: &str = "INSERT INTO settings VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET value = $2, at = $3";
+/// Who makes a scheduled run.
+#[derive(Debug)]
+pub enum Turn {
+    Ours(Effects),
+    AlreadyTaken,
+}
+
+impl FromRow for AuditEntry {
+    fn take(row: &mut Row) -> Result<Self> {
+        let (at, (who, node), (action, target)) = row.take()?;
+        Ok(Self { at: time(at), who, node, action, target })
+    }
+}
 
 impl Store {
     pub async fn settings(&self) -> Result<BTreeMap<String, Setting>> {
-        let rows = self.housekeepers.fetch("SELECT name, value, at FROM settings", &[]).await?;
-        rows.iter().map(|row| Ok((row.get(0)?, Setting { value: row.get(1)?, at: row.get(2)? }))).collect()
+        let rows = self.database.read(Pool::Housekeepers, "read_settings", &[]).await?;
+        Ok(rows.into_iter().map(|(name, value, at)| (name, Setting { value, at })).collect())
     }
 
     pub async fn set(&self, name: &str, value: &str) -> Result<()> {
-        self.keep_house(SET, &[name.into(), value.into(), self.clock.now().into()]).await.map(drop)
+        self.database
+            .execute::<()>("set_setting", &[name.into(), value.into(), self.clock.now().into()])
+            .await
+            .map(drop)
     }
 
     /// Removes the settings whose names start with `prefix` and that were set before `before`.
     pub async fn unset(&self, prefix: &str, before: Millis) -> Result<()> {
-        let sql = "DELETE FROM settings WHERE substr(name, 1, length($1)) = $1 AND at < $2";
-        self.keep_house(sql, &[prefix.into(), before.into()]).await.map(drop)
+        self.database.execute::<()>("delete_settings", &[prefix.into(), before.into()]).await.map(drop)
     }
 
-    /// Of all the nodes that call this for one name and time, one gets `true`, and only its item is stored. A turn that
-    /// was taken while the clock was ahead keeps back no other time.
-    pub async fn take_turn(&self, name: &str, at: Millis, item: Option<&Item>) -> Result<(bool, Effects)> {
-        self.transact(async |tx| {
-            let now = tx.db.either(NOW[0], NOW[1]);
-            let sql = format!("{SET} WHERE settings.at < $3 OR (settings.at > $3 AND settings.at > {now} + {STEP})");
-            let won = tx.db.execute(&sql, &[name.into(), "".into(), at.into()]).await? == 1;
-            if let Some(item) = item.filter(|_| won) {
-                tx.effects.arrive(&item.state);
-                tx.insert(&[item]).await?;
-                tx.put(&[&item.state]).await?;
-            }
-            Ok(won)
-        })
-        .await
+    /// Of all the nodes that call this for one name and time, one gets the turn, and only its item is stored.
+    pub async fn take_turn(&self, name: &str, at: Millis, item: Option<&StoredItem>) -> Result<Turn> {
+        let mut tx = self.begin().await?;
+        let is_ours = !tx.run::<()>("take_turn", &[name.into(), at.into(), STEP.into()]).await?.is_empty();
+        let requests: Vec<_> = item.filter(|_| is_ours).into_iter().collect();
+        let states = requests.iter().map(|item| Change::add(&item.state)).collect();
+        let written = tx.commit(&Changes { requests, states, ..Changes::default() }).await?;
+        Ok(if is_ours { Turn::Ours(written.effects) } else { Turn::AlreadyTaken })
     }
 
     pub async fn record(&self, entry: &AuditEntry) -> Result<()> {
@@ -59,28 +65,15 @@ impl Store {
             [&entry.who, &entry.node, &entry.action, &entry.target].map(|text| visible(text));
         let args =
             [entry.at.timestamp_millis().into(), (*who).into(), (*node).into(), (*action).into(), (*target).into()];
-        self.keep_house("INSERT INTO audit (at, who, node, action, target) VALUES ($1, $2, $3, $4, $5)", &args)
-            .await
-            .map(drop)
+        self.database.execute::<()>("add_audit_entry", &args).await.map(drop)
     }
 
-    /// Newest first.
+    /// Returns the newest first.
     pub async fn audit(&self, limit: i64) -> Result<Vec<AuditEntry>> {
-        let sql = "SELECT at, who, node, action, target FROM audit ORDER BY id DESC LIMIT $1";
-        let read = |row: &super::connection::Row| {
-            Ok(AuditEntry {
-                at: time(row.get(0)?),
-                who: row.get(1)?,
-                node: row.get(2)?,
-                action: row.get(3)?,
-                target: row.get(4)?,
-            })
-        };
-        self.readers.fetch(sql, &[limit.into()]).await?.iter().map(read).collect()
+        self.database.read(Pool::Readers, "read_audit", &[limit.into()]).await
     }
 
     pub async fn trim_audit(&self) -> Result<()> {
-        let sql = "DELETE FROM audit WHERE id <= (SELECT max(id) FROM audit) - $1";
-        self.keep_house(sql, &[AUDIT_ENTRIES.into()]).await.map(drop)
+        self.database.execute::<()>("trim_audit", &[AUDIT_ENTRIES.into()]).await.map(drop)
     }
 }

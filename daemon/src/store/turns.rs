@@ -26,29 +26,41 @@ impl Turns {
         self.0.lock().live = Some(Instant::now());
     }
 
-    pub fn note_bulk(&self, began: Instant) {
-        self.0.lock().next_bulk = Some(Instant::now() + (began.elapsed() * LIVE_SHARE).min(LONGEST_WAIT));
-    }
-
-    pub async fn make_way(&self) {
+    /// Waits until bulk work may have the connection, and then begins its transaction.
+    pub async fn take<T, E>(&self, begin: impl Future<Output = Result<T, E>>) -> Result<(T, BulkTurn<'_>), E> {
         let Latest { live, next_bulk } = *self.0.lock();
         if let Some(at) = next_bulk.filter(|_| live.is_some_and(|at| at.elapsed() < QUIET)) {
             tokio::time::sleep_until(at).await;
         }
+        // On the writer's own thread, one turn could otherwise follow another with no pause in which to commit.
+        tokio::task::yield_now().await;
+        Ok((begin.await?, BulkTurn { turns: self, began: Instant::now() }))
+    }
+}
+
+/// The time until it is dropped is what live traffic is owed for.
+pub struct BulkTurn<'a> {
+    turns: &'a Turns,
+    began: Instant,
+}
+
+impl Drop for BulkTurn<'_> {
+    fn drop(&mut self) {
+        self.turns.0.lock().next_bulk = Some(Instant::now() + (self.began.elapsed() * LIVE_SHARE).min(LONGEST_WAIT));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn bulk_work_waits_only_for_live_traffic() {
     let turns = Turns::default();
-    let wait_after_a_turn = async || {
-        let began = Instant::now();
+    let wait_for_a_turn = async || {
+        let asked = Instant::now();
+        let _turn = turns.take(async { Ok::<_, ()>(()) }).await;
+        let waited = asked.elapsed().as_millis();
         tokio::time::advance(Duration::from_millis(10)).await;
-        turns.note_bulk(began);
-        turns.make_way().await;
-        began.elapsed().as_millis() - 10
+        waited
     };
-    assert_eq!(wait_after_a_turn().await, 0);
+    assert_eq!([wait_for_a_turn().await, wait_for_a_turn().await], [0, 0]);
     turns.note_live();
-    assert_eq!([wait_after_a_turn().await, wait_after_a_turn().await, wait_after_a_turn().await], [20, 20, 0]);
+    assert_eq!([wait_for_a_turn().await, wait_for_a_turn().await, wait_for_a_turn().await], [20, 20, 0]);
 }

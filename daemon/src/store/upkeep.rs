@@ -9,8 +9,8 @@ use anyhow::{Context, ensure};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::files::{self, Tampering};
-use super::sqlite::File;
+use super::sqlite::files::{self, Lock, Tampering};
+use super::sqlite::{self, File};
 use super::{Error, Incident, Inspection, Store};
 
 /// With no commits, the files and the disk are still looked at this often.
@@ -40,14 +40,14 @@ impl Store {
             match woken {
                 None => return Ok(()),
                 Some(Err(_)) => _ = self.check_room(&[]).await,
-                Some(Ok(())) => match file.checkpoint(&self.writer).await {
+                Some(Ok(())) => match file.checkpoint().await {
                     Ok(()) => {}
                     Err(Error::Unsynced) => break self.answer_failed_sync().await,
                     Err(error) => tracing::warn!("cannot copy the log into the store just now: {error}"),
                 },
             }
         };
-        self.is_sealed.store(true, Relaxed);
+        file.is_sealed.store(true, Relaxed);
         // Closing its last connection would make SQLite copy the log into the store, and delete it.
         std::mem::forget(self);
         Err(Halt(halt))
@@ -72,11 +72,11 @@ impl Store {
         .await;
         // Only this process can still read the store, so it must not stop before there is a copy.
         loop {
-            let turn = self.writer.lock().await;
+            let turn = file.writer.lock().await;
             match file.rescue().await {
                 Ok(kept) => {
                     // Before the writer has its turn again: the copy would lack a later commit.
-                    self.is_sealed.store(true, Relaxed);
+                    file.is_sealed.store(true, Relaxed);
                     let kept = kept.map(|path| format!("; what was in its place is now {}", path.display()));
                     return format!("{moved}; it has been written again, whole{}", kept.unwrap_or_default());
                 }
@@ -88,16 +88,21 @@ impl Store {
             sleep(RESCUE_AGAIN).await;
         }
     }
+}
 
-    /// If the last start found a file written over, the store and its log may no longer belong together. Returns what it
-    /// found, if they still do.
-    pub(super) async fn clear_suspicion(path: &Path) -> anyhow::Result<Option<String>> {
-        let Ok(what) = std::fs::read_to_string(files::suspicion(path)) else { return Ok(None) };
+/// Opens a SQLite store. If the last start found a file written over, the store and its log may no longer belong
+/// together, so they are checked first.
+pub async fn open_checked(path: &Path) -> anyhow::Result<File> {
+    let path = files::resolved(path)?;
+    let lock = Lock::take(&path)?;
+    files::require_whole(&path)?;
+    let overwritten = std::fs::read_to_string(files::suspicion(&path)).ok();
+    if let Some(what) = &overwritten {
         let advice = || format!("{what}, and the store is damaged; use `raincheckd salvage` or `raincheckd restore`");
-        let inspection = Inspection::of_file(path, None).await.with_context(advice)?;
+        let inspection = Inspection::of_file(&path, None).await.with_context(advice)?;
         ensure!(inspection.structural_faults().await?.is_empty(), advice());
         inspection.close().await;
-        std::fs::remove_file(files::suspicion(path))?;
-        Ok(Some(what))
+        std::fs::remove_file(files::suspicion(&path))?;
     }
+    sqlite::open(path, lock, overwritten).await
 }

@@ -56,7 +56,6 @@ mod soap_backends;
 mod soap_input;
 mod steps;
 mod storage;
-mod store;
 mod streams;
 mod systemd;
 mod terminal;

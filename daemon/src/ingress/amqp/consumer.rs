@@ -21,7 +21,7 @@ use super::{Listener, Source};
 use crate::activity::Listening;
 use crate::net::Deadline;
 use crate::net::amqp::{self, Connection, Dialer, Explain, Read};
-use crate::service::Line;
+use crate::service::MessageOrder;
 
 const CONNECTING: Duration = Duration::from_secs(15);
 const CLOSING: Duration = Duration::from_secs(2);
@@ -55,7 +55,7 @@ impl Consumer {
     /// Until the connection fails, or `source` is no longer the one to read.
     pub async fn run(mut self, listener: &mut Listener, source: &Source) {
         listener.report(Listening::Connected);
-        let (engine, name, line) = (listener.engine.clone(), listener.name.clone(), Line::default());
+        let (engine, name, order) = (listener.engine.clone(), listener.name.clone(), MessageOrder::default());
         let mut in_hand = FuturesUnordered::new();
         let mut is_wanted = listener.source().as_ref() == Some(source);
         while is_wanted {
@@ -66,7 +66,7 @@ impl Consumer {
                 Some(first) = in_hand.next() => is_wanted = self.settle(first, &mut in_hand).await,
                 received = self.receive() => match received {
                     Ok(messages) => in_hand.extend(messages.into_iter().map(|(delivery, read)| {
-                        let handled = delivery::handle(&engine, engine.runtime.load_full(), &name, &line, read);
+                        let handled = delivery::handle(&engine, engine.runtime.load_full(), &name, &order, read);
                         // Once the task had used up tokio's budget, every message that was ready would be polled in vain.
                         unconstrained(handled).map(|settlement| (delivery, settlement))
                     })),
@@ -77,7 +77,7 @@ impl Consumer {
                 },
             }
         }
-        line.close();
+        order.close();
         while let Some(first) = in_hand.next().await {
             self.settle(first, &mut in_hand).await;
         }

@@ -13,7 +13,9 @@ use crate::ingress::rest::reply_of;
 use crate::metrics::{Fate, Mark};
 use crate::model::{Message, Request, Spelling, TargetKind, header};
 use crate::net::amqp::Read;
-use crate::service::{self, Answer, Line, Problem, Taken, Untaken};
+use crate::queue::Item;
+use crate::service::{self, Answer, Answered, MessageOrder, Origin, Problem, Submission, Untaken};
+use crate::store::Write;
 
 pub enum Settlement {
     Accept,
@@ -23,18 +25,30 @@ pub enum Settlement {
     Leave,
 }
 
-pub async fn handle(engine: &Engine, runtime: Arc<Runtime>, name: &str, line: &Line, read: Read) -> Settlement {
-    match serve(engine, &runtime, name, line, read).await {
+pub async fn handle(
+    engine: &Engine,
+    runtime: Arc<Runtime>,
+    name: &str,
+    order: &MessageOrder,
+    read: Read,
+) -> Settlement {
+    match serve(engine, &runtime, name, order, read).await {
         Ok(()) => Settlement::Accept,
-        Err(Untaken::Left) => Settlement::Leave,
-        Err(Untaken::Unstorable(cause)) => {
+        Err(Problem { untaken: Some(Untaken::Unstorable), text: cause, .. }) => {
             tracing::error!("listener {name}: a message that the store refuses was rejected: {}", visible(&cause));
             Settlement::Reject
         }
+        Err(_) => Settlement::Leave,
     }
 }
 
-async fn serve(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, read: Read) -> Result<(), Untaken> {
+async fn serve(
+    engine: &Engine,
+    runtime: &Runtime,
+    name: &str,
+    order: &MessageOrder,
+    read: Read,
+) -> Result<(), Problem> {
     let Read { mut message, is_text, defect } = read;
     let (plan, _) = runtime.services.get(name).ok_or(Untaken::Left)?;
     let service = plan.service.as_deref().ok_or(Untaken::Left)?;
@@ -45,9 +59,14 @@ async fn serve(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, read
     let defect = defect.or_else(|| (message.body.len() > limit).then(too_long));
     let route = Route::of(service, &mut message, is_text);
     let request = Request { method: Method::POST, message, ..Request::default() };
-    let taken = service::take(engine, runtime, plan, line, request, defect).await?;
+    let (origin, identity) = (Origin::Broker(order), Default::default());
+    let submission = Submission { request, origin, identity, tls: false, prefer_async: false, wait: None, defect };
+    let taken = match service::submit(engine, runtime, plan, submission).await {
+        Answered { answer: Answer::Problem(problem @ Problem { untaken: Some(_), .. }), .. } => return Err(problem),
+        taken => taken,
+    };
     match route {
-        Some(route) => Box::pin(reply(engine, runtime, name, line, route.address(taken))).await,
+        Some(route) => Box::pin(reply(engine, runtime, name, order, route.address(taken))).await,
         None => Ok(()),
     }
 }
@@ -70,19 +89,19 @@ impl Route {
     }
 
     /// The reply that a REST caller would have had, with its status as a header.
-    fn address(self, mut taken: Taken) -> Message {
-        if let Answer::Result { reply, .. } = &mut taken.answered.answer {
+    fn address(self, mut taken: Answered) -> Message {
+        if let Answer::Result { reply, .. } = &mut taken.answer {
             header::remove_credentials(&mut reply.message.headers);
             // Properties' names are case-sensitive, so they must not depend on how a backend spells its headers.
             reply.message.spelling = Spelling::default();
         }
-        let reply = reply_of(taken.answered, false);
+        let (item, reply) = (taken.item, reply_of(taken, false));
         let mut message = reply.message;
         let as_text = self.as_text && message.text().is_ok();
         let marked = |is_so: bool| is_so.then(|| HeaderValue::from_static("true"));
         for (name, value) in [
             (header::STATUS, Some(reply.status.as_u16().into())),
-            (header::ITEM, taken.item.and_then(|id| id.to_string().parse().ok())),
+            (header::ITEM, item.and_then(|id| id.to_string().parse().ok())),
             (header::CORRELATION_ID, self.correlation_id),
             (header::ADDRESS, Some(self.to)),
             (header::AS_TEXT, marked(as_text)),
@@ -95,7 +114,13 @@ impl Route {
 }
 
 /// A reply that the broker does not take becomes a queued call, so that its message need not come round again.
-async fn reply(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, message: Message) -> Result<(), Untaken> {
+async fn reply(
+    engine: &Engine,
+    runtime: &Runtime,
+    name: &str,
+    order: &MessageOrder,
+    message: Message,
+) -> Result<(), Problem> {
     let name = reply_connector(name);
     let (connector, meter) = runtime.connectors.get(&name).ok_or(Untaken::Left)?;
     let (began, message_id) = (Instant::now(), format!("{:032x}", rand::random::<u128>()));
@@ -112,5 +137,6 @@ async fn reply(engine: &Engine, runtime: &Runtime, name: &str, line: &Line, mess
         request.message.headers.entry(header::MESSAGE_ID).or_insert(message_id);
     }
     let plan = runtime.config.plan(TargetKind::Connector, &name).ok_or(Untaken::Left)?;
-    service::queue_call(engine, plan, line, request).await
+    let call = Item::internal(plan, engine.queue.store.mint(), request, engine.queue.now()).encode();
+    Origin::Broker(order).store(&engine.queue, Box::new(Write::new_item(call))).await.map(drop)
 }

@@ -23,24 +23,24 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::activity::{Engine, Listening};
-use crate::agent::{Settings, Steering, Switch};
+use crate::agent::{DispatchRules, Settings, Switch};
 use crate::config::Broker;
-use crate::limits::threads::Rota;
+use crate::limits::threads::Balancer;
 use crate::model::Name;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Starts a listener for each message service that a configuration brings. It returns only if one has panicked.
-pub async fn listen(steering: Arc<Steering>, rota: Rota) {
-    let (engine, mut changes) = (&steering.engine, steering.settings.subscribe());
+pub async fn listen(rules: Arc<DispatchRules>, balancer: Balancer) {
+    let (engine, mut changes) = (&rules.engine, rules.settings.subscribe());
     let (mut started, mut listeners) = (HashSet::new(), FuturesUnordered::new());
     loop {
         for (name, service) in &engine.runtime.load().config.services {
             if service.amqp.is_some() && started.insert(name.clone()) {
                 let listener = Listener { engine: engine.clone(), name: name.clone(), changes: changes.clone() };
                 let run = engine.tasks.track_future(listener.run());
-                listeners.push(AbortOnDropHandle::new(rota.spawn(|| run)));
+                listeners.push(AbortOnDropHandle::new(balancer.spawn(|| run)));
             }
         }
         tokio::select! {

@@ -15,6 +15,7 @@ use crate::config::{Plan, Service, SoapEndpoint};
 use crate::expr::suggest;
 use crate::model::soap::{self, Envelope, Fault, FaultCode, Source, Version};
 use crate::model::{Reply, Request};
+use crate::offload;
 use crate::service::{self, Problem};
 
 enum Asked<'a> {
@@ -49,7 +50,10 @@ pub async fn serve(engine: &Engine, runtime: &Runtime, endpoint: &SoapEndpoint, 
             Ok(identity) => identity,
             Err(problem) => return reading.refuse(&request, problem, None),
         };
-    match reading.read(&request) {
+    if request.message.is_costly_to_read() {
+        Box::pin(offload::room()).await;
+    }
+    match offload::compute(request.message.is_costly_to_read(), || reading.read(&request)) {
         Err(fault) => reading.refuse(&request, Problem::new(StatusCode::BAD_REQUEST, &fault.reason), Some(fault)),
         Ok(Asked::Status(id)) => {
             match Box::pin(status::look_up(engine, runtime, endpoint, identity.owner, &id)).await {

@@ -8,7 +8,7 @@ use http::{HeaderName, StatusCode};
 use raincheck_common::item::Status;
 use serde_json::{Value, json};
 
-use crate::activity::{Found, is_worth_retrying};
+use crate::activity::is_worth_retrying;
 use crate::config::{Config, Service, SoapEndpoint, SoapOperation};
 use crate::ingress::rest;
 use crate::model::soap::{Fault, Fields, Mismatch, QUEUE_ITEM_ID, Source, Version, is_envelope};
@@ -33,8 +33,8 @@ impl<'a> Responder<'a> {
     }
 
     /// For the request that an item holds, if it came by SOAP.
-    pub fn for_item(config: &'a Config, found: &Found) -> Option<Self> {
-        let (request, target) = (&found.content.request, &found.stored.item.state.lane.target);
+    pub fn for_item(config: &'a Config, found: &crate::queue::Item) -> Option<Self> {
+        let (request, target) = (&found.request, &found.state.lane.target);
         let service = config.plans.get(target)?.service.as_deref()?;
         let endpoint = config.soap_endpoints.get(&service.soap.as_ref()?.path_in(&service.package))?;
         let unaddressed = Self::new(Version::claimed_by(&request.message), &endpoint.namespace);
@@ -42,11 +42,11 @@ impl<'a> Responder<'a> {
     }
 
     pub fn reply(&self, answered: Answered) -> Reply {
-        let Answered { answer, row, cookie } = answered;
+        let Answered { answer, row, cookie, .. } = answered;
         let item = if let Answer::Receipt { id, .. } = answer { Some(id) } else { None };
         let usual = match answer {
             _ if self.service.is_some_and(|service| service.one_way) => {
-                rest::reply_of(Answered { answer, row: None, cookie: None }, true)
+                rest::reply_of(Answered { answer, row: None, cookie: None, item }, true)
             }
             Answer::Result { reply, succeeded } => self.result(reply, succeeded),
             Answer::Receipt { id, asked_for, .. } => self.receipt(id, asked_for),
@@ -161,7 +161,7 @@ impl<'a> Responder<'a> {
     fn enveloped(&self, xml: &Message) -> Reply {
         let version = Source::of(xml).ok().and_then(|source| Some(source.envelope().ok()?.version));
         let message = match version {
-            Some(version) => Message::typed(version.content_type(), xml.body.clone()),
+            Some(version) => Message::typed(version.content_type(), xml.body.bytes().clone()),
             None => self.version.message(&xml.text().unwrap_or_default()),
         };
         Reply::new(

@@ -7,6 +7,7 @@ use crate::config::SoapEndpoint;
 use crate::ingress::items;
 use crate::model::Digest;
 use crate::model::soap::status;
+use crate::queue::{Audience, Item};
 use crate::service::{Answer, Answered, Problem};
 
 /// The response's data.
@@ -17,10 +18,11 @@ pub async fn look_up(
     owner: Option<Digest>,
     id: &str,
 ) -> Result<Value, Problem> {
-    let found =
-        engine.find(id, false).await?.filter(|found| found.is_visible_to(runtime, Some(&endpoint.package), owner));
-    let found = found.ok_or_else(items::no_such_item)?;
-    let item = found.document();
+    let stored = engine.find(id).await?.ok_or_else(items::no_such_item)?;
+    let (item, found) = (Audience::Caller.document(&stored), Item::decode(stored)?);
+    if !runtime.may_see(&found.facts, Some(&endpoint.package), owner) {
+        return Err(items::no_such_item());
+    }
     let mut data = json!({ "ExecutionStatus": item.status, "Attempts": item.attempts, "Error": item.error });
     if let Answered { answer: Answer::Result { reply, succeeded }, row, .. } =
         items::answer_of(engine, runtime, found).await?

@@ -97,7 +97,7 @@ impl Fault {
             return None;
         }
         let source = Source::of(message).ok().filter(|source| source.text.contains("Fault"))?;
-        match source.envelope() {
+        crate::offload::compute(message.is_costly_to_read(), || match source.envelope() {
             Ok(envelope) => Self::of(&envelope),
             // A script that prints a warning, markup and all, leaves it before or after the envelope.
             Err(_) if source.document().is_err() => {
@@ -108,7 +108,7 @@ impl Fault {
                 }
             }
             Err(_) => None,
-        }
+        })
     }
 
     /// Whether the message is XML, by its label or by how it starts.

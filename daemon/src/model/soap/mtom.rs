@@ -22,7 +22,7 @@ pub fn split(message: &Message) -> Result<(Message, Attachments), Unreadable> {
         if root.is_none() && start.is_none_or(|start| start == id) {
             root = Some(part);
         } else {
-            attachments.insert(id.to_owned(), part.body);
+            attachments.insert(id.to_owned(), part.body.bytes().clone());
         }
     }
     Ok((root.ok_or_else(|| multipart::invalid("it has no root part"))?, attachments))

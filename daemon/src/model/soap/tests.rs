@@ -102,7 +102,7 @@ fn mtom_is_read_from_its_root_part() {
     assert_eq!(message.data().unwrap().unwrap()["N"], "1");
     assert_eq!(read(&declared, &message), Ok(json!({"N": 1, "File": ["/w0KLS11dWlkAA=="]})));
     for end in 1..message.body.len() - 2 {
-        assert!(Message::new(message.headers.clone(), message.body.slice(..end)).data().is_err(), "{end}");
+        assert!(Message::new(message.headers.clone(), message.body.bytes().slice(..end)).data().is_err(), "{end}");
     }
     assert!(read(&declared, &mtom(40, &[0; 1 << 20])).unwrap_err().contains("too many times"));
 }
@@ -125,7 +125,7 @@ fn a_fault_keeps_its_meaning_in_either_version() {
 
 #[test]
 fn only_the_envelopes_own_fault_is_one() {
-    let fault = Fault::server("no").reply(Version::V11, "urn:x", None).message.body;
+    let fault = Fault::server("no").reply(Version::V11, "urn:x", None).message.body.bytes().clone();
     assert!(Fault::find(&Message::typed("text/plain", fault)).is_some());
     for message in [
         Version::V11.message("<Fault xmlns='urn:geology'><faultcode>Server</faultcode></Fault>"),

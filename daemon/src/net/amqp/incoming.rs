@@ -81,7 +81,7 @@ pub fn read(bytes: &Bytes) -> Read {
     strip_hop_by_hop(headers);
     header::remove_own(headers);
     let properties = properties.map_or(Ok(()), |(list, section)| add_properties(headers, list, section));
-    let body = read.take_body(sections, bytes).inspect_err(|_| read.message.body = bytes.slice_ref(bare));
+    let body = read.take_body(sections, bytes).inspect_err(|_| read.message.body = bytes.slice_ref(bare).into());
     read.defect = body.and(properties).and(own).err().map(|cause| format!("the message {cause}"));
     read
 }
@@ -108,7 +108,7 @@ fn add_properties(headers: &mut HeaderMap, list: Encoded<'_>, section: &[u8]) ->
 impl Read {
     /// `sections` are the end of `bytes`.
     fn take_body(&mut self, mut sections: Sections<'_>, bytes: &Bytes) -> Result<(), String> {
-        self.message.body = if let Some((value, _)) = sections.take(Section::Value) {
+        let body = if let Some((value, _)) = sections.take(Section::Value) {
             self.value_body(value, bytes)?
         } else if let Some((first, _)) = sections.take(Section::Data) {
             let mut more = sections.take_all(Section::Data).peekable();
@@ -125,6 +125,7 @@ impl Read {
         } else {
             Bytes::new()
         };
+        self.message.body = body.into();
         sections.pass_unread();
         if sections.0.is_empty() { Ok(()) } else { Err(MALFORMED.into()) }
     }

@@ -22,7 +22,7 @@ impl Mask<'_> {
     /// The body to store in place of `old`'s. Wherever `edited` has the mask, it has the value that `old` has there.
     pub fn edited(self, old: &Message, edited: Bytes) -> Result<Bytes, String> {
         let Ok(decoded) = old.decoded_bytes() else {
-            return Ok(if edited == HIDDEN { old.body.clone() } else { edited });
+            return Ok(if edited == HIDDEN { old.body.bytes().clone() } else { edited });
         };
         let before = Readable::of(old, decoded);
         let decompressed = decompress(&edited, old.codings()).ok().map(|bytes| Bytes::from(bytes.into_owned()));

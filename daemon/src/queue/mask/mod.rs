@@ -84,7 +84,7 @@ impl<'a> Mask<'a> {
         let text = echoes::searchable(&reply.message);
         let secrets = echoes.iter().filter_map(|echo| text.get(echo.clone()));
         let body = echoes::without(&String::from_utf8_lossy(&shown.body), secrets);
-        Message::new(shown.headers, body.into())
+        Message::new(shown.headers, body)
     }
 
     /// Its body is also decompressed, so that it can be read.
@@ -108,7 +108,7 @@ impl<'a> Mask<'a> {
                 headers.insert(CONTENT_TYPE, label);
             }
         }
-        Message::new(headers, hidden(&readable.bytes, &spots).into())
+        Message::new(headers, hidden(&readable.bytes, &spots))
     }
 
     fn headers(self, headers: &HeaderMap) -> HeaderMap {

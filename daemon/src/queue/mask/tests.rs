@@ -69,7 +69,7 @@ fn a_multipart_form_is_masked_around_its_files() {
         [part("pin", pin.as_bytes()), part("scan", b"\xff\0"), part("more", json.as_bytes()), b"--b--".into()].concat()
     };
     let old = Message::typed("multipart/form-data; boundary=b", body("4711"));
-    assert_eq!(USUAL.message(&old).body, body("***"));
+    assert_eq!(USUAL.message(&old).body[..], body("***"));
     assert_eq!(USUAL.edited(&old, body("***").into()).unwrap(), body("4711"));
     // With `redact`, the file is hidden too.
     let strict = Mask { names: &["ssn".to_owned()], hides_key: false };
@@ -136,7 +136,7 @@ proptest::proptest! {
     ) {
         let (names, old) = (["ssn".to_owned()], Message::typed("text/plain", text.clone()));
         for mask in [USUAL, Mask { names: &names, hides_key: false }] {
-            assert_eq!(mask.edited(&old, mask.message(&old).body).unwrap(), text);
+            assert_eq!(mask.edited(&old, mask.message(&old).body.bytes().clone()).unwrap(), text);
             _ = mask.edited(&old, [&mask.message(&old).body[..], b"1"].concat().into());
         }
     }

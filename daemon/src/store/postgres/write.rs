@@ -1,0 +1,86 @@
+//! The parameters and the result of the statement `write`, which takes one array for each column.
+
+use sqlx::Arguments;
+use sqlx::postgres::PgArguments;
+
+use super::connection::bind;
+use crate::store::sql::{Arg, Row, request_args, state_args, unexpected};
+use crate::store::{Change, Changes, Claim, ClaimResult, Error, Result, StoredItem, Written};
+
+/// The type of each column, in the order of the statement's parameters: `i` is bigint, `t` is text and `b` is bytea.
+const REQUEST_TYPES: &[u8; 8] = b"ibibbbbi";
+const CHANGE_TYPES: &[u8; 23] = b"ittiiiiiiiitibiibitiitt";
+const CLAIM_TYPES: &[u8; 5] = b"tttii";
+
+/// Returns `None` if there is nothing to write.
+pub fn arguments(changes: &Changes<'_>, slot: i64) -> Result<Option<PgArguments>> {
+    let Changes { requests, states, claims, claimant, must_be_durable } = changes;
+    if requests.is_empty() && states.is_empty() && claims.is_empty() && !must_be_durable {
+        return Ok(None);
+    }
+    let (run, now) = claimant.map(|claimant| (claimant.run, claimant.claimed_at)).unzip();
+    let mut bound = bind(&[slot.into(), run.into(), now.into(), (StoredItem::SHORT as i64).into()])?;
+    (bound.add(must_be_durable))
+        .and_then(|()| add_columns(&mut bound, REQUEST_TYPES, requests.iter().map(|item| request_args(item))))
+        .and_then(|()| add_columns(&mut bound, CHANGE_TYPES, states.iter().filter_map(change_args)))
+        .and_then(|()| add_columns(&mut bound, CLAIM_TYPES, claims.iter().map(claim_args)))
+        .map_err(|cause| Error::Refused(cause.to_string()))?;
+    Ok(Some(bound))
+}
+
+fn change_args<'a>(change: &Change<'a>) -> Option<[Arg<'a>; 23]> {
+    const PHASE: usize = 3;
+    let mut args = [Arg::Int(None); 23];
+    let (new, old) = args.split_at_mut(19);
+    new.copy_from_slice(&state_args(change.after.or(change.before)?));
+    if change.after.is_none() {
+        new[PHASE..].fill(Arg::Int(None));
+    }
+    if let Some(before) = change.before {
+        let (cause, waits_for) = (before.cause.as_deref(), before.lane.waits_for.as_deref());
+        old.copy_from_slice(&[(before.phase as i64).into(), before.fence.into(), cause.into(), waits_for.into()]);
+    }
+    Some(args)
+}
+
+fn claim_args(Claim { lane, count, from }: &Claim) -> [Arg<'_>; 5] {
+    let (queue, target) = (lane.queue.as_str(), lane.target.0.as_str());
+    [queue.into(), target.into(), lane.waits_for.as_deref().into(), (*from).into(), (*count as i64).into()]
+}
+
+fn add_columns<'a, const N: usize>(
+    bound: &mut PgArguments,
+    types: &[u8; N],
+    rows: impl Iterator<Item = [Arg<'a>; N]>,
+) -> std::result::Result<(), sqlx::error::BoxDynError> {
+    let rows: Vec<_> = rows.collect();
+    /// Most columns are null in every row, and the statement makes up a short array with nulls.
+    fn column<'a, T, const N: usize>(
+        rows: &[[Arg<'a>; N]],
+        get: impl Fn(&[Arg<'a>; N]) -> Option<T>,
+    ) -> Vec<Option<T>> {
+        let length = rows.iter().rposition(|row| get(row).is_some()).map_or(0, |last| last + 1);
+        rows[..length].iter().map(get).collect()
+    }
+    types.iter().enumerate().try_for_each(|(at, kind)| match kind {
+        b'i' => bound.add(column(&rows, |row| if let Arg::Int(number) = row[at] { number } else { None })),
+        b't' => bound.add(column(&rows, |row| if let Arg::Text(text) = row[at] { text } else { None })),
+        _ => bound.add(column(&rows, |row| if let Arg::Blob(bytes) = row[at] { bytes } else { None })),
+    })
+}
+
+pub fn result(changes: &Changes<'_>, rows: Vec<Row>) -> Result<Written> {
+    let mut claimed: Vec<_> = changes.claims.iter().map(|_| ClaimResult::default()).collect();
+    let mut stale = Vec::new();
+    for mut row in rows {
+        let (stale_change, claim, next_due) = row.take::<(Option<u64>, Option<u64>, _)>()?;
+        stale.extend(stale_change.map(|nth| nth as usize));
+        if let Some(nth) = claim {
+            claimed.get_mut(nth as usize).ok_or_else(unexpected)?.next_due = next_due;
+        }
+        if let Some((nth, item)) = row.take_if_present::<(u64, _)>()? {
+            claimed.get_mut(nth as usize).ok_or_else(unexpected)?.items.push(item);
+        }
+    }
+    Ok(Written::new(changes, stale, claimed))
+}
