@@ -112,7 +112,7 @@ fn a_damaged_page_of_requests_stops_only_its_own_items() {
 #[test]
 fn a_damaged_page_of_states_stops_only_its_own_items_and_they_are_salvaged() {
     let backend = Backend::start();
-    let (daemon, ids) = filled(&backend, 400, 0);
+    let (daemon, ids) = filled(&backend, 1000, 0);
     let mut bytes = fs::read(daemon.path(STORE)).unwrap();
     // The byte 13 starts a table's leaf.
     let is_of_states =
@@ -122,7 +122,7 @@ fn a_damaged_page_of_states_stops_only_its_own_items_and_they_are_salvaged() {
     daemon.restart();
     daemon.ask("queues resume service");
     // To write a row, SQLite may have to move rows to the pages beside it, so the items on those may be held back too.
-    until("the items that are far from the page", || (backend.count() > 200).then_some(()));
+    until("the items that are far from the page", || (backend.count() > 600).then_some(()));
     daemon.warning(WarningCode::StoreDamaged);
     daemon.stop();
 
@@ -131,7 +131,7 @@ fn a_damaged_page_of_states_stops_only_its_own_items_and_they_are_salvaged() {
     daemon.ask("items requeue --status broken --yes");
     ids.iter().for_each(|id| drop(daemon.succeeded(id)));
     // An item beside the page may have run, though its end could not be written.
-    assert!(backend.count() < 600, "{}", backend.count());
+    assert!(backend.count() < 1300, "{}", backend.count());
 }
 
 #[test]

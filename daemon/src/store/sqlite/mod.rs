@@ -107,7 +107,7 @@ pub async fn open(path: PathBuf, lock: Lock, overwritten: Option<String>) -> any
     reserve.take();
     Ok(File {
         _lock: lock,
-        writer: Mutex::new(Some(RawConnection::new(writer).await?)),
+        writer: Mutex::new(Some(RawConnection::new(writer, &beside(&path, "-wal")).await.with_context(cannot_open)?)),
         readers: pool(4, reading.clone()).await?,
         housekeepers: pool(1, reading).await?,
         checkpointer: pool(1, options.busy_timeout(Duration::from_millis(200))).await?,
