@@ -1,6 +1,5 @@
 //! Which of a service's bodies need not be held in memory, because nothing reads or stores them.
 
-use super::plan::can_queue;
 use super::{Action, Config, ConnectorAuth, Response, Service, Step};
 use crate::expr::Expr;
 
@@ -17,12 +16,12 @@ pub struct Bodies {
 }
 
 impl Bodies {
-    pub(super) fn of(service: &Service, config: &Config) -> Self {
+    pub(super) fn of(service: &Service, config: &Config, can_queue: bool) -> Self {
         let has_result = |step: &Step| !matches!(step.action, Action::Set(_)) && !config.is_queued_call(step);
         let last_result = service.steps.iter().rposition(has_result);
         let (last, after) = service.steps[last_result.unwrap_or(0)..].split_at(service.steps.len().min(1));
         Self {
-            request_streams: request_streams(service, config),
+            request_streams: !can_queue && request_streams(service, config),
             last_result,
             result_is_relayed: !service.one_way && (service.rest.is_some() || service.passes_soap_through()),
             result_is_read: last.iter().any(|step| step.save.is_some())
@@ -57,6 +56,5 @@ fn request_streams(service: &Service, config: &Config) -> bool {
         && service.schema.is_none()
         && service.max_body.is_none()
         && !config.daemon.limits_every_body()
-        && !can_queue(service, config)
         && !expressions.any(|expr| expr.reads_body_of("request"))
 }

@@ -51,7 +51,7 @@ impl Plan {
             package: Some(service.package.clone()),
             service: Some(service.clone()),
             can_queue: can_queue(service, config),
-            bodies: Bodies::of(service, config),
+            bodies: Bodies::of(service, config, can_queue(service, config)),
             cheap_bytes: cheap_bytes(
                 service
                     .steps
@@ -119,19 +119,15 @@ impl Plan {
     }
 
     /// Returns the connector with a gate that an item is known to need next, unless all the target's items wait for it.
-    pub fn next_gate(&self, journal: Option<&Journal>, scope: &Scope<'_>) -> Option<&Name> {
+    /// `is_at_a_step` if its last attempt stopped at a step whose `when` had held.
+    pub fn next_gate(&self, journal: Option<&Journal>, is_at_a_step: bool, scope: &Scope<'_>) -> Option<&Name> {
         let is_left = |at: usize| journal.is_none_or(|journal| !self.is_finished(at, journal));
-        let scope = match journal {
-            Some(journal) => Scope { clipboard: Some(&journal.clipboard), result: journal.result.as_ref(), ..*scope },
-            None => *scope,
+        let will_run = |at: usize| match &self.steps[at].when {
+            None => true,
+            Some(_) if is_at_a_step && !(0..at).any(is_left) => true,
+            Some(when) => !when.reads("clipboard") && !when.reads("result") && when.holds("when", scope) == Ok(true),
         };
-        let (_, connector) = self.gates.iter().find(|(at, _)| {
-            // A condition can be tested early if it reads only the request, or if no step is left to run before it.
-            let is_known = |when: &&Expr| !(0..*at).any(is_left) || !(when.reads("clipboard") || when.reads("result"));
-            let when = self.steps[*at].when.as_ref();
-            is_left(*at)
-                && (when.is_none() || when.filter(is_known).is_some_and(|when| when.holds("when", &scope) == Ok(true)))
-        })?;
+        let (_, connector) = self.gates.iter().find(|(at, _)| is_left(*at) && will_run(*at))?;
         let for_all = self.gated_connectors(true);
         let is_usual = for_all.contains(connector) && (for_all.len() == 1 || journal.is_none());
         (!is_usual).then_some(connector)

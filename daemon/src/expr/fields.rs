@@ -10,7 +10,8 @@ use cel::common::types::{CelInt, CelList, CelMap, CelNull, CelOptional, CelStrin
 use cel::common::value::{CowVal, Val};
 
 use super::numbers;
-use super::values::{Arguments, Element, Given, Missing, Picked, content, exactly, failure, mismatch, plain, truth};
+use super::numbers::plain;
+use super::values::{Arguments, Element, Given, Missing, Picked, content, exactly, failure, mismatch, truth};
 use crate::model::xml::ATTRIBUTE;
 
 #[derive(Clone, Copy, PartialEq)]

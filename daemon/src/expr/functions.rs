@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 
 use super::convert;
 use super::fields::{self, IfMissing};
-use super::numbers::{self, Operation};
-use super::values::{Arguments, Given, exactly, plain};
+use super::numbers::{self, Operation, plain};
+use super::values::{Arguments, Given, exactly};
 
 /// Stops a nested loop over a caller's long lists from holding a thread for minutes.
 const MAX_ITERATIONS: u64 = 1_000_000;

@@ -6,11 +6,12 @@ use std::sync::LazyLock;
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use cel::ExecutionError;
-use cel::common::types::{CelDouble, CelInt, CelList, CelString, CelUInt};
+use cel::common::traits::Comparer;
+use cel::common::types::{CelDouble, CelInt, CelList, CelOptional, CelString, CelUInt};
 use cel::common::value::{CowVal, Val};
 use regex::Regex;
 
-use super::values::{self, Arguments, Cel, Decimal, Given, content, exactly, failure, mismatch, with_scalars};
+use super::values::{Arguments, Cel, Decimal, Element, Given, content, exactly, failure, mismatch, with_scalars};
 use crate::model::number::{self, MAX_DIGITS};
 
 /// Of a quotient that does not end: as many as IEEE 754's decimal128 has.
@@ -53,6 +54,21 @@ pub fn compare(a: &dyn Val, b: &dyn Val) -> Result<Option<Ordering>, ExecutionEr
     }
     let Some(a) = exact(a)? else { return Ok(None) };
     Ok(exact(b)?.map(|b| a.cmp(&b)))
+}
+
+impl Comparer for Decimal {
+    fn compare(&self, other: &dyn Val) -> Result<Ordering, ExecutionError> {
+        compare(self, other)?.ok_or_else(|| mismatch("compare", self, other))
+    }
+}
+
+/// With CEL's own types alone, at any depth.
+pub fn plain<'b, 'v>(value: CowVal<'b, 'v>) -> Given<'b, 'v> {
+    let is_plain = value.as_any().is_none_or(|any| !any.is::<Decimal>() && !any.is::<Element>());
+    if is_plain && value.as_iterable().is_none() && value.downcast_ref::<CelOptional<'_>>().is_none() {
+        return Ok(value);
+    }
+    with_scalars(value.as_ref(), plain_scalar).map(CowVal::Owned)
 }
 
 #[derive(Clone, Copy)]
@@ -170,8 +186,8 @@ pub fn double<'b, 'v>(arguments: Arguments<'b, 'v>) -> Given<'b, 'v> {
 pub fn truncated<'b, 'v>(arguments: Arguments<'b, 'v>) -> Given<'b, 'v> {
     let [value] = exactly(arguments)?;
     match value.downcast_ref::<Decimal>() {
-        Some(_) => values::plain(change(vec![value], |number| number.with_scale_round(0, RoundingMode::Down))?),
-        None => values::plain(value),
+        Some(_) => plain(change(vec![value], |number| number.with_scale_round(0, RoundingMode::Down))?),
+        None => plain(value),
     }
 }
 
@@ -180,7 +196,7 @@ pub fn spelled<'b, 'v>(arguments: Arguments<'b, 'v>) -> Given<'b, 'v> {
     let [value] = exactly(arguments)?;
     match value.downcast_ref::<Decimal>() {
         Some(decimal) => Ok(CowVal::owned(CelString::from(decimal.0.to_string()))),
-        None => values::plain(value),
+        None => plain(value),
     }
 }
 
@@ -195,7 +211,7 @@ pub fn comparable<'b, 'v>(arguments: Arguments<'b, 'v>) -> Given<'b, 'v> {
 }
 
 /// The nearest number of CEL's own. A whole number is an ID as often as not, so one is refused rather than rounded.
-pub fn plain<'v>(value: &(dyn Val + 'v)) -> Result<Cel<'v>, ExecutionError> {
+fn plain_scalar<'v>(value: &(dyn Val + 'v)) -> Result<Cel<'v>, ExecutionError> {
     let Some(Decimal(digits)) = value.downcast_ref() else { return Ok(value.clone_as_boxed()) };
     Ok(match (digits.parse::<i64>(), digits.parse::<u64>()) {
         (Ok(signed), _) => Box::new(CelInt::from(signed)),
@@ -223,7 +239,9 @@ pub fn preformatted<'b, 'v>(arguments: Arguments<'b, 'v>) -> Given<'b, 'v> {
             _ => None,
         };
         let clause = if written.is_some() { "%s" } else { &clause[0] };
-        shown.push(written.map_or_else(|| with_scalars(value, plain), |text| Ok(Box::new(CelString::from(text)))));
+        shown.push(
+            written.map_or_else(|| with_scalars(value, plain_scalar), |text| Ok(Box::new(CelString::from(text)))),
+        );
         clause.to_owned()
     });
     let shown: Vec<Cel<'v>> = shown.into_iter().collect::<Result<_, _>>()?;

@@ -9,7 +9,8 @@ use hashbrown::HashMap;
 use parking_lot::RwLock;
 use regex::Regex;
 
-use super::values::{Arguments, Given, exactly, plain};
+use super::numbers::plain;
+use super::values::{Arguments, Given, exactly};
 use crate::offload;
 
 /// A pattern may come from a request, so the cache is emptied when it has this many.

@@ -1,7 +1,7 @@
 //! The values that CEL has no type for.
 //!
 //! CEL's own operators and functions do not know them. So `rewrite` sends every operator to a function of this module's
-//! siblings, and makes a value [`plain`] before CEL's library gets it.
+//! siblings, and makes a value plain before CEL's library gets it.
 
 use std::any::Any;
 use std::cmp::Ordering;
@@ -12,7 +12,6 @@ use cel::common::traits::{Comparer, Zeroer};
 use cel::common::types::{CelBool, CelList, CelMap, CelOptional, DOUBLE_TYPE, MAP_TYPE, NULL_TYPE, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
 
-use super::numbers;
 use crate::model::Name;
 
 pub type Cel<'v> = Box<dyn Val + 'v>;
@@ -97,12 +96,6 @@ cel_value! {
     }
 }
 
-impl Comparer for Decimal {
-    fn compare(&self, other: &dyn Val) -> Result<Ordering, ExecutionError> {
-        numbers::compare(self, other)?.ok_or_else(|| mismatch("compare", self, other))
-    }
-}
-
 impl Zeroer for Decimal {
     fn is_zero_value(&self) -> bool {
         self.0.split(['e', 'E']).next().is_some_and(|digits| !digits.contains(|c| matches!(c, '1'..='9')))
@@ -115,15 +108,6 @@ pub fn content<'b, 'v>(value: &'b (dyn Val + 'v)) -> &'b (dyn Val + 'v) {
         Some(element) => &*element.content,
         None => value,
     }
-}
-
-/// With CEL's own types alone, at any depth.
-pub fn plain<'b, 'v>(value: CowVal<'b, 'v>) -> Given<'b, 'v> {
-    let is_plain = value.as_any().is_none_or(|any| !any.is::<Decimal>() && !any.is::<Element>());
-    if is_plain && value.as_iterable().is_none() && value.downcast_ref::<CelOptional<'_>>().is_none() {
-        return Ok(value);
-    }
-    with_scalars(value.as_ref(), numbers::plain).map(CowVal::Owned)
 }
 
 /// A copy without elements, in which `change` has made each value that holds no others.

@@ -4,9 +4,9 @@ use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LEN
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use tokio::time::Instant;
 
+use super::arrival::{Arrival, not_allowed};
 use super::prefer;
 use super::rest::{identify, problem_reply, reply_of};
-use super::router::{Arrival, not_allowed};
 use super::soap::Responder;
 use crate::activity::{Engine, Runtime};
 use crate::model::{Message, Name, Reply};

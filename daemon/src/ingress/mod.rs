@@ -1,6 +1,7 @@
 //! The protocols that callers speak. Each only translates, to a `Submission` and from an `Answered`.
 
 mod amqp;
+mod arrival;
 mod body;
 mod cors;
 mod describe;

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use hyper::body::Incoming;
 use raincheck_common::item::Status;
 
-use super::router::Arrival;
+use super::arrival::Arrival;
 use super::{body, prefer};
 use crate::activity::{Engine, Runtime};
 use crate::auth::{Identity, Peer};

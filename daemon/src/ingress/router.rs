@@ -1,24 +1,14 @@
 //! From a request's path to what serves it.
 
-use http::header::{ALLOW, ORIGIN};
-use http::request::Parts;
+use http::header::ORIGIN;
 use http::{Method, StatusCode};
-use hyper::body::Incoming;
 
+use super::arrival::{Arrival, not_allowed};
 use super::{cors, describe, forwarding, items, rest, soap};
 use crate::activity::{Engine, Runtime};
-use crate::auth::Peer;
 use crate::config::{Matched, NoRoute, is_own_path};
 use crate::model::path::canonical;
-use crate::model::{Message, Name, Reply, Spelling, has_dot_segment};
-
-/// A request whose body has not been read yet.
-pub struct Arrival<'a> {
-    pub peer: &'a Peer,
-    pub head: Parts,
-    pub spelling: Spelling,
-    pub body: Incoming,
-}
+use crate::model::{Message, Name, Reply, has_dot_segment};
 
 pub async fn route(engine: &Engine, mut arrival: Arrival<'_>) -> Reply {
     let runtime = engine.runtime.load_full();
@@ -106,14 +96,4 @@ fn readiness(engine: &Engine) -> Reply {
 
 fn not_found() -> Reply {
     Reply::problem(StatusCode::NOT_FOUND, "no service has this path")
-}
-
-pub fn not_allowed(methods: &[Method]) -> Reply {
-    let mut names: Vec<_> = methods.iter().map(Method::as_str).collect();
-    names.extend((names.contains(&"GET") && !names.contains(&"HEAD")).then_some("HEAD"));
-    names.sort_unstable();
-    let names = names.join(", ");
-    let mut reply = Reply::problem(StatusCode::METHOD_NOT_ALLOWED, &format!("this path takes {names}"));
-    reply.message.headers.extend(names.parse().ok().map(|value| (ALLOW, value)));
-    reply
 }

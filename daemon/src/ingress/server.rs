@@ -22,8 +22,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::arrival::Arrival;
 use super::rest::{Response, problem_reply, respond};
-use super::router::{Arrival, route};
+use super::router::route;
 use super::{body, cors};
 use crate::activity::Engine;
 use crate::auth::Peer;

@@ -3,6 +3,7 @@
 mod body;
 pub mod clipboard;
 pub mod coding;
+mod data;
 mod fill;
 pub mod form;
 pub mod header;
@@ -20,6 +21,7 @@ pub mod secret;
 pub mod soap;
 mod spelling;
 mod target;
+mod unreadable;
 pub mod xml;
 
 pub use body::{Body, Frames};
@@ -28,14 +30,15 @@ pub use coding::MAX_DECODED;
 pub use fill::fill;
 pub use id::{Digest, ItemId, Minter, digest};
 pub use journal::{CallSummary, Journal, JournalEntry, QueuedCall, ReplySummary, StepId};
-pub use message::{Message, Unreadable, headers_as_pairs};
+pub use message::{Message, headers_as_pairs};
 pub use outcome::{Ending, Failure, Outcome};
-pub use parsed::{Data, MAX_VALUES, Root, parsed_bytes};
+pub use parsed::{Data, Root, parsed_bytes};
 pub use path::has_dot_segment;
 pub use request::{Caller, Reply, Request};
 pub use secret::is_credential;
 pub use spelling::Spelling;
 pub use target::{Lane, Name, Target, TargetKind};
+pub use unreadable::{MAX_VALUES, Unreadable};
 
 /// Milliseconds since the Unix epoch, on the store's clock.
 pub type Millis = i64;

@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use super::coding::undamaged;
 use super::json::{Flat, Json, Node};
-use super::{Unreadable, xml};
+use super::unreadable::{MAX_VALUES, Unreadable, too_many_values};
+use super::xml;
 
-/// In one body: JSON values, form fields, or XML elements and attributes.
-pub const MAX_VALUES: usize = 500_000;
 /// Less than this is not worth counting.
 const LIGHT: usize = 64 << 10;
 
@@ -145,10 +144,6 @@ fn weight(value: &Value) -> usize {
         }
         _ => 0,
     }
-}
-
-pub fn too_many_values() -> Unreadable {
-    Unreadable(format!("has over {MAX_VALUES} values, which is too many to read as data"))
 }
 
 /// Refuses a text with more than [`MAX_VALUES`] of these marks outside quotes, before anything is built from it.

@@ -9,7 +9,7 @@ use roxmltree::{Document, Node};
 use serde_json::{Map, Value};
 
 use super::Unreadable;
-use super::parsed::{MAX_VALUES, too_many_values};
+use super::unreadable::{MAX_VALUES, too_many_values};
 
 /// As deep as the JSON parser goes.
 pub const MAX_DEPTH: usize = 128;

@@ -5,7 +5,6 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -15,7 +14,7 @@ use http::{HeaderMap, HeaderValue, Method, Uri};
 use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
@@ -24,26 +23,9 @@ use super::explain::{describe, refused_our_certificate};
 use super::idle::Idle;
 use super::reply::Arriving;
 use super::upload::Upload;
-use super::{Reading, basic_credentials, case, dial, tls};
+use super::{Deadline, Reading, basic_credentials, case, dial, tls};
 use crate::config::ClientTls;
 use crate::model::{Failure, Message, Reply};
-
-/// When a call must be over, and how long it was given.
-#[derive(Clone, Copy)]
-pub struct Deadline {
-    pub at: Instant,
-    pub span: Duration,
-}
-
-impl Deadline {
-    pub fn after(span: Duration) -> Self {
-        Self { at: Instant::now() + span, span }
-    }
-
-    pub fn missed(self, what: &str) -> String {
-        format!("no {what} within {}", humantime::format_duration(self.span))
-    }
-}
 
 /// A request, and how its reply is to be read.
 pub struct Exchange {

@@ -1,5 +1,6 @@
 //! What a package holds while the daemon runs: two pools of requestors, their workers, and sessions.
 
+mod badge;
 mod pool;
 mod protocol;
 mod requestor;
@@ -15,8 +16,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::HeaderMap;
 use pool::Pool;
+pub use pool::Requestor;
 use raincheck_common::overview::{self, PoolKind};
-pub use requestor::Requestor;
 use session::Sessions;
 pub use session::{Session, SessionError};
 use worker::Launch;

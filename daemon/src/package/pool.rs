@@ -12,7 +12,7 @@ use raincheck_common::overview::{self, PoolKind};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::requestor::{Badge, Requestor};
+use super::badge::Badge;
 use super::worker::{Launch, Worker};
 use crate::model::Name;
 
@@ -66,6 +66,30 @@ impl State {
         self.longest_wait = self.longest_wait.max(since.elapsed());
         self.exhausted_since = self.exhausted_since.filter(|_| !self.waiting.is_empty());
         Some(waiter)
+    }
+}
+
+/// A requestor in use. It goes back to its pool when dropped.
+pub struct Requestor {
+    pool: Arc<Pool>,
+    pub(super) badge: Arc<Badge>,
+    /// Started by the first step that needs it.
+    pub(super) worker: Option<Box<Worker>>,
+    pub(super) launch: Option<Arc<Launch>>,
+}
+
+impl Requestor {
+    fn new(pool: Arc<Pool>, badge: Arc<Badge>, worker: Option<Box<Worker>>, launch: Option<Arc<Launch>>) -> Self {
+        let mut doing = badge.doing.lock();
+        (doing.is_active, doing.since, doing.served) = (true, Instant::now(), doing.served + 1);
+        drop(doing);
+        Self { pool, badge, worker, launch }
+    }
+}
+
+impl Drop for Requestor {
+    fn drop(&mut self) {
+        self.pool.give_back(&self.badge, self.worker.take());
     }
 }
 

@@ -74,7 +74,8 @@ impl Item {
     /// Puts an item that is about to wait in the lane of the connector that it will need next.
     pub fn choose_lane(&mut self, plan: &Plan) {
         if self.state.phase.is_claimable() {
-            self.state.lane.waits_for = plan.next_gate(self.progress.journal.as_ref(), &self.scope()).cloned();
+            let has_run = self.state.fence > 0 || self.state.attempts > 0;
+            self.state.lane.waits_for = plan.next_gate(self.progress.journal.as_ref(), has_run, &self.scope()).cloned();
             self.state.make_claimable();
         }
     }

@@ -29,6 +29,7 @@ mod flow;
 mod formats;
 mod forwarding;
 mod init;
+mod isolation;
 mod ldap;
 mod lifecycle;
 mod limits;

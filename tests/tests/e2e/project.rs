@@ -1,5 +1,6 @@
 //! The project keeps its own word: its layers, and the configurations, links and schema in its manual.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -49,6 +50,35 @@ fn check_layers(source: &Path) {
             }
             assert!(*module == "store" || !text.contains("sqlx"), "{} has SQL", file.display());
         }
+    }
+}
+
+#[test]
+fn no_files_of_a_module_import_each_other_in_a_ring() {
+    let words = |text: &str| -> Vec<String> {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).map(Into::into).collect()
+    };
+    for parent in files(&root().join("daemon/src"), "rs").into_iter().filter(|path| path.ends_with("mod.rs")) {
+        // A name that `mod.rs` imports from a file stands for that file.
+        let parent_text = fs::read_to_string(&parent).unwrap();
+        let exports: Vec<_> =
+            parent_text.split("use ").skip(1).map(|rest| words(rest.split(';').next().unwrap())).collect();
+        let file_of = |name: String| {
+            exports.iter().find(|export| export.contains(&name)).map_or(name, |export| export[0].clone())
+        };
+        let imports_of = |path: PathBuf| {
+            let text =
+                fs::read_to_string(&path).or_else(|_| fs::read_to_string(path.join("mod.rs"))).unwrap_or_default();
+            let uses = text.split("#[cfg(test)]").next().unwrap().split("use super::").skip(1);
+            let names = uses.flat_map(|rest| words(rest.split(';').next().unwrap().split("::").next().unwrap()));
+            (path.file_stem().unwrap().display().to_string(), names.map(file_of).collect::<Vec<_>>())
+        };
+        let siblings = fs::read_dir(parent.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+        let mut left: BTreeMap<_, _> = siblings.filter(|path| *path != parent).map(imports_of).collect();
+        while let Some(lowest) = left.keys().find(|file| left[*file].iter().all(|it| !left.contains_key(it))).cloned() {
+            left.remove(&lowest);
+        }
+        assert!(left.is_empty(), "there is a ring beside {}, among {:?}", parent.display(), left.keys());
     }
 }
 

@@ -7,9 +7,9 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 pub use self::reply::Responder;
+use super::arrival::{Arrival, not_allowed};
 use super::rest::Intake;
-use super::router::Arrival;
-use super::{body, describe, rest, router};
+use super::{body, describe, rest};
 use crate::activity::{Engine, Runtime};
 use crate::config::{Plan, Service, SoapEndpoint};
 use crate::expr::suggest;
@@ -36,7 +36,7 @@ pub async fn serve(engine: &Engine, runtime: &Runtime, endpoint: &SoapEndpoint, 
     if head.method != Method::POST {
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         let document = reads.then(|| describe::wsdl(config, endpoint, head)).flatten();
-        return document.unwrap_or_else(|| router::not_allowed(&[Method::POST]));
+        return document.unwrap_or_else(|| not_allowed(&[Method::POST]));
     }
     let (mut request, body) = rest::request_of(arrival);
     let responder = Responder::new(Version::claimed_by(&request.message), &endpoint.namespace);

@@ -2,6 +2,7 @@
 
 mod envelope;
 mod fault;
+mod fault_xml;
 mod fields;
 mod mtom;
 mod read;

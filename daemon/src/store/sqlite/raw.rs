@@ -85,7 +85,12 @@ impl LogMethods {
         let mut file: *mut ffi::sqlite3_file = std::ptr::null_mut();
         // SAFETY: this operation writes one pointer. That leads to the log's file, which lives as long as the connection.
         let file = unsafe {
-            ffi::sqlite3_file_control(connection, c"main".as_ptr(), ffi::SQLITE_FCNTL_JOURNAL_POINTER, (&raw mut file).cast());
+            ffi::sqlite3_file_control(
+                connection,
+                c"main".as_ptr(),
+                ffi::SQLITE_FCNTL_JOURNAL_POINTER,
+                (&raw mut file).cast(),
+            );
             file.as_mut()
         };
         // SAFETY: the methods of a file are null, or else a static table.
