@@ -48,11 +48,15 @@ impl<'a> Attempt<'a> {
         });
         let cut_off = |why: &str| Err(StepFailure::new(Ending::Unknown { timed_out: false }, why));
         let panicked = |_| Err(StepFailure::new(Ending::Rejected, "the daemon failed during the attempt; see its log"));
-        let ran = tokio::select! {
-            biased;
-            ran = AssertUnwindSafe(as_one_holder(self.steps())).catch_unwind() => ran.unwrap_or_else(panicked),
-            Some(()) = futures::future::OptionFuture::from(stopped) => cut_off("an operator stopped the requestor"),
-            () = abandon => cut_off("the node gave up the attempt: it was stopping, or had lost its lease"),
+        let ran = {
+            // It is pinned first, so that each wrapper moves only a pointer to it.
+            let steps = std::pin::pin!(self.steps());
+            tokio::select! {
+                biased;
+                ran = AssertUnwindSafe(as_one_holder(steps)).catch_unwind() => ran.unwrap_or_else(panicked),
+                Some(()) = futures::future::OptionFuture::from(stopped) => cut_off("an operator stopped the requestor"),
+                () = abandon => cut_off("the node gave up the attempt: it was stopping, or had lost its lease"),
+            }
         };
         self.requestor = None;
         self.note_fate(ran.as_ref().err());

@@ -19,7 +19,7 @@ use crate::{offload, runner};
 
 pub async fn run_started(
     rules: Arc<DispatchRules>,
-    mut started: mpsc::UnboundedReceiver<Box<Started>>,
+    mut started: mpsc::UnboundedReceiver<Started>,
     attempts: TaskTracker,
     threads: Balancer,
 ) {
@@ -36,11 +36,11 @@ pub async fn run_started(
 }
 
 /// Returns the item that takes over its slot, if one does at once.
-async fn run_one(rules: &DispatchRules, started: Box<Started>) -> Option<Box<Started>> {
-    let (queue, Started { item: stored, leave }) = (&rules.engine.queue, *started);
+async fn run_one(rules: &DispatchRules, started: Started) -> Option<Started> {
+    let (queue, Started { item: stored, leave }) = (&rules.engine.queue, started);
     rules.runs.note_start(&stored.state.lane.queue, queue.now());
     let claimed = store::State { progress: None, ..stored.state.clone() };
-    let mut item = match read(queue, stored).await {
+    let mut item = match read(queue, *stored).await {
         Ok(item) => item,
         Err(error) => return queue.finish(leave, queue.broken(claimed, &error), None),
     };

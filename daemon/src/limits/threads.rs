@@ -28,6 +28,17 @@ pub async fn group_writes() {
     tokio::task::yield_now().await;
 }
 
+/// The writer is woken for nearly every request. As a batch thread it takes an idle core at once, but it does not interrupt
+/// a busy one. So when the cores are full, its commits are fewer and larger.
+fn start_writer_thread() {
+    crate::offload::allow_blocking();
+    #[expect(unsafe_code, reason = "neither nix nor rustix has this call")]
+    // SAFETY: the parameter is valid for the whole call. If the call is refused, the thread stays as it is.
+    unsafe {
+        nix::libc::sched_setscheduler(0, nix::libc::SCHED_BATCH, &std::mem::zeroed());
+    }
+}
+
 pub struct Threads {
     serving: Vec<Runtime>,
     /// It waits for the disk, so it serves no callers.
@@ -47,7 +58,7 @@ impl Threads {
                 .build()
         };
         let mut writer = Builder::new_multi_thread();
-        writer.worker_threads(1).thread_name("writer").on_thread_start(crate::offload::allow_blocking).enable_all();
+        writer.worker_threads(1).thread_name("writer").on_thread_start(start_writer_thread).enable_all();
         Ok(Self { serving: (0..cores).map(start).collect::<Result<_, _>>()?, writer: writer.build()? })
     }
 

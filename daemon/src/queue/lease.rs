@@ -13,6 +13,8 @@ pub struct Lease {
     /// When it was last taken up after a lapse, on the store's clock.
     since: Millis,
     abandon: CancellationToken,
+    /// The token says the same, but asking it takes a lock.
+    is_given_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +26,11 @@ pub enum Extension {
 
 impl Lease {
     pub fn new(until: Option<Instant>) -> Self {
-        Self { until, since: 0, abandon: CancellationToken::new() }
+        Self { until, since: 0, abandon: CancellationToken::new(), is_given_up: false }
     }
 
     pub fn is_held(&self, now: Instant) -> bool {
-        self.until.is_none_or(|until| now < until) && !self.abandon.is_cancelled()
+        self.until.is_none_or(|until| now < until) && !self.is_given_up
     }
 
     /// When it must be given up unless it is extended.
@@ -47,7 +49,7 @@ impl Lease {
     pub fn extend(&mut self, sent_at: Instant, span: Duration, now: Instant, store_time: Millis) -> Extension {
         let was_held = self.is_held(now);
         if !was_held {
-            self.since = store_time;
+            (self.since, self.is_given_up) = (store_time, false);
             std::mem::take(&mut self.abandon).cancel();
         }
         // The store counts the lease from later than this node does, and the margin covers a late timer.
@@ -61,10 +63,11 @@ impl Lease {
     }
 
     pub fn is_given_up(&self) -> bool {
-        self.abandon.is_cancelled()
+        self.is_given_up
     }
 
-    pub fn give_up(&self) {
+    pub fn give_up(&mut self) {
+        self.is_given_up = true;
         self.abandon.cancel();
     }
 }

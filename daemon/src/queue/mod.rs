@@ -51,7 +51,7 @@ type Waiter = oneshot::Sender<store::Result<Placed>>;
 
 /// A claimed item with leave to run. Its attempt must end in [`Queue::finish`].
 pub struct Started {
-    pub item: StoredItem,
+    pub item: Box<StoredItem>,
     pub leave: Leave,
 }
 
@@ -64,7 +64,7 @@ pub struct Queue {
     pub news: Notify,
     core: Mutex<Core>,
     /// It is unbounded, because each item in it holds a slot, and those are bounded.
-    started: mpsc::UnboundedSender<Box<Started>>,
+    started: mpsc::UnboundedSender<Started>,
     has_job: Notify,
     has_earlier_timer: Notify,
     has_done_job: Notify,
@@ -102,7 +102,7 @@ async fn sleep(until: Option<Instant>, woken: &Notify) {
 
 impl Queue {
     /// [`Self::run_jobs`] and [`Self::run_timers`] must then be run. Each item that starts goes to the receiver.
-    pub fn new(store: Arc<Store>, node: String) -> (Arc<Self>, mpsc::UnboundedReceiver<Box<Started>>) {
+    pub fn new(store: Arc<Store>, node: String) -> (Arc<Self>, mpsc::UnboundedReceiver<Started>) {
         let (started, receiver) = mpsc::unbounded_channel();
         let queue = Self {
             lease: Mutex::new(Lease::new(store.is_shared().then(Instant::now))),
@@ -192,8 +192,8 @@ impl Queue {
         for event in events {
             match event {
                 Event::Answer(waiter, placed) => drop(waiter.send(placed)),
-                Event::Start(item, leave) => drop(self.started.send(Box::new(Started { item, leave }))),
-                Event::EndedHere(state) => self.watchers.tell(state),
+                Event::Start(item, leave) => drop(self.started.send(Started { item, leave })),
+                Event::EndedHere(state) => self.watchers.tell(*state),
                 Event::Ended(seqs) => self.watchers.wake(&seqs),
                 Event::WorkIsDue => self.news.notify_one(),
             }
@@ -216,13 +216,13 @@ impl Queue {
     }
 
     /// Ends an attempt that the scheduler started. Returns an item that can start in its place, if there is one.
-    pub fn finish(&self, leave: Leave, write: Write, waiter: Option<Waiter>) -> Option<Box<Started>> {
+    pub fn finish(&self, leave: Leave, write: Write, waiter: Option<Waiter>) -> Option<Started> {
         let is_watched = write.end.as_ref().is_some_and(|end| self.watchers.is_watched(end.before.seq));
         let write = Box::new(write);
         let ((), mut events) = self.apply(|core, now| core.writer.finish(leave, write, waiter, is_watched, now));
         let next = events.iter().position(|event| matches!(event, Event::Start(..))).map(|at| events.remove(at));
         self.publish(events);
-        if let Some(Event::Start(item, leave)) = next { Some(Box::new(Started { item, leave })) } else { None }
+        if let Some(Event::Start(item, leave)) = next { Some(Started { item, leave }) } else { None }
     }
 
     /// No attempt that starts after this call goes against the new rules.

@@ -73,9 +73,9 @@ pub enum JobResult {
 pub enum Event<T> {
     Answer(T, Result<Placed>),
     /// The attempt must end in [`Writer::finish`].
-    Start(StoredItem, Leave),
-    /// An attempt on this node has ended its item in this state.
-    EndedHere(State),
+    Start(Box<StoredItem>, Leave),
+    /// An attempt on this node has ended an item that someone is waiting for, in this state.
+    EndedHere(Box<State>),
     /// These items are no longer pending.
     Ended(Vec<i64>),
     /// There is work that another node might take.
@@ -104,6 +104,8 @@ pub struct Writer<T> {
     in_flight: Option<InFlight<T>>,
     /// The sequence number and fence of each attempt.
     in_hand: HashSet<(i64, i64)>,
+    /// The items whose ends are pending, and that someone is waiting for.
+    watched: HashSet<i64>,
     depths: HashMap<Name, i64>,
     must_read_counts: bool,
     /// The times of commits whose outcome is unknown. The store may have attempts that began then, and never ran.
@@ -128,6 +130,7 @@ impl<T> Writer<T> {
             write_by: None,
             in_flight: None,
             in_hand: HashSet::new(),
+            watched: HashSet::new(),
             depths: HashMap::new(),
             must_read_counts: true,
             unconfirmed: Vec::new(),
@@ -150,6 +153,7 @@ impl<T> Writer<T> {
         self.scheduler.finish(leave, after.is_none_or(|after| after.phase == Phase::Succeeded), now);
         let frees_something =
             write.end.iter().any(|end| end.before.order.is_some() || self.is_full(&end.before.lane.queue));
+        self.watched.extend(write.end.iter().filter(|_| is_watched).map(|end| end.before.seq));
         if is_watched || frees_something || waiter.is_some() || !write.calls.is_empty() {
             self.write_by = None;
         } else if self.pending.is_empty() {
@@ -334,8 +338,10 @@ impl<T> Writer<T> {
         let Write { end, item, .. } = *pending.write;
         if let Some(end) = end {
             self.in_hand.remove(&(end.before.seq, end.before.fence));
-            let ended = end.after.filter(|after| !after.phase.is_pending() && placed != Ok(Placed::Stale));
-            self.events.extend(ended.map(Event::EndedHere));
+            let is_watched = self.watched.remove(&end.before.seq);
+            let ended =
+                end.after.filter(|after| is_watched && !after.phase.is_pending() && placed != Ok(Placed::Stale));
+            self.events.extend(ended.map(Box::new).map(Event::EndedHere));
         }
         let running = match &placed {
             Ok(Placed::Stored(state)) if state.phase == Phase::Running => Some(&**state),

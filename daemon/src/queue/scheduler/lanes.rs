@@ -34,7 +34,7 @@ pub struct LaneBook {
     /// Items that the commit in flight may claim.
     pub claiming: usize,
     /// Items that are waiting for leave, each with the time of its claim.
-    pub claimed: VecDeque<(Instant, StoredItem)>,
+    pub claimed: VecDeque<(Instant, Box<StoredItem>)>,
     /// The size of the latest item to be claimed, as a guess at the size of the next.
     pub item_bytes: usize,
     /// The bytes of the long items that are running.

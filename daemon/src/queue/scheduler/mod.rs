@@ -54,8 +54,8 @@ pub struct Leave {
 
 /// What becomes of a claimed item.
 pub enum Handout {
-    Start(StoredItem, Leave),
-    PutBack(StoredItem),
+    Start(Box<StoredItem>, Leave),
+    PutBack(Box<StoredItem>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -455,7 +455,7 @@ impl Scheduler {
         book.claiming -= asked_for;
         for item in items {
             book.item_bytes = item.size;
-            book.claimed.push_back((now.instant, item));
+            book.claimed.push_back((now.instant, Box::new(item)));
         }
         self.start_granted(lane, now);
         if self.lanes[lane].opening == Opening::DuringRuns {

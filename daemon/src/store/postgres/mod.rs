@@ -219,12 +219,13 @@ impl Transaction<'_> {
     }
 
     pub async fn write(&mut self, changes: &Changes<'_>) -> Result<Written> {
-        let Some(args) = write::arguments(changes, self.slot)? else { return Ok(Written::default()) };
-        write::result(changes, self.connection.run_in_transaction(STATEMENTS.get("write"), args).await?)
+        let Some((sql, args)) = write::statement(changes, self.slot)? else { return Ok(Written::default()) };
+        write::result(changes, self.connection.run_in_transaction(&sql, args).await?)
     }
 
     pub async fn commit(mut self, changes: &Changes<'_>) -> Result<Written> {
-        let last = write::arguments(changes, self.slot)?.map(|args| (STATEMENTS.get("write"), args));
+        let (sql, args) = write::statement(changes, self.slot)?.unzip();
+        let last = sql.as_deref().zip(args);
         write::result(changes, self.connection.run_and_commit(last).await.map_err(Error::while_committing)?)
     }
 }

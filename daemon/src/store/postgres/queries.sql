@@ -12,13 +12,11 @@
 -- name: write
 -- All the changes of one commit, in one trip to the server. An array that is shorter than the others is made up with nulls.
 -- $1 is the node's slot, $2 its run, $3 the time now, and $4 the most bytes that a claimed item brings with it.
-WITH new_requests AS (
-    INSERT INTO items
-    SELECT unnest($6::bigint[]), unnest($7::bytea[]), unnest($8::bigint[]), unnest($9::bytea[]), unnest($10::bytea[]),
-           unnest($11::bytea[]), unnest($12::bytea[]), unnest($13::bigint[])
-),
+--
+-- The server pays for every part of a statement, even one that has no rows. So a part that follows a line `-- if NAME`
+-- is sent only if the commit has such changes. The statement is also valid whole.
 -- A change with no old_phase adds an item, and one with no phase deletes an item.
-changes AS MATERIALIZED (
+WITH changes AS (
     SELECT generate_series(0, cardinality($14::bigint[]) - 1)::bigint AS nth,
            unnest($14) AS seq, unnest($15::text[]) AS queue, unnest($16::text[]) AS target,
            unnest($17::bigint[]) AS phase, unnest($18::bigint[]) AS at, unnest($19::bigint[]) AS attempts,
@@ -28,8 +26,15 @@ changes AS MATERIALIZED (
            unnest($29::bigint[]) AS expires_at, unnest($30::bytea[]) AS progress, unnest($31::bigint[]) AS wait,
            unnest($32::text[]) AS waits_for, unnest($33::bigint[]) AS old_phase, unnest($34::bigint[]) AS old_fence,
            unnest($35::text[]) AS old_cause, unnest($36::text[]) AS old_waits_for
-),
-updated AS (
+)
+-- if requests
+, new_requests AS (
+    INSERT INTO items
+    SELECT unnest($6::bigint[]), unnest($7::bytea[]), unnest($8::bigint[]), unnest($9::bytea[]), unnest($10::bytea[]),
+           unnest($11::bytea[]), unnest($12::bytea[]), unnest($13::bigint[])
+)
+-- if updated
+, updated AS (
     UPDATE unfinished s
     SET phase = c.phase, at = c.at, attempts = c.attempts, runner = c.runner, started_at = c.started_at,
         cause = c.cause, reason = c.reason, error = c.error, failed_at = c.failed_at, expires_at = c.expires_at,
@@ -38,48 +43,62 @@ updated AS (
     WHERE c.old_phase NOT IN (4, 5) AND c.phase NOT IN (4, 5)
       AND s.seq = ANY (ARRAY[c.seq]) AND s.fence = c.old_fence AND s.phase + 0 = c.old_phase
     RETURNING c.nth
-),
-left_unfinished AS (
+)
+-- if left_unfinished
+, left_unfinished AS (
     DELETE FROM unfinished s USING changes c
     WHERE c.old_phase NOT IN (4, 5) AND coalesce(c.phase, 4) IN (4, 5)
       AND s.seq = ANY (ARRAY[c.seq]) AND s.fence = c.old_fence AND s.phase + 0 = c.old_phase
     RETURNING c.nth
-),
-left_finished AS (
+)
+-- if left_finished
+, left_finished AS (
     DELETE FROM finished s USING changes c
     WHERE c.old_phase IN (4, 5) AND s.seq = ANY (ARRAY[c.seq]) AND s.fence = c.old_fence AND s.phase = c.old_phase
     RETURNING c.nth
-),
+)
+-- always
 -- These are the changes whose rows are no longer as they were read. Everything below skips them.
-stale AS MATERIALIZED (
-    SELECT ARRAY(
-        SELECT nth FROM changes WHERE old_phase IS NOT NULL
-        EXCEPT (TABLE updated UNION ALL TABLE left_unfinished UNION ALL TABLE left_finished)) AS changes
-),
-current AS NOT MATERIALIZED (
-    SELECT * FROM changes WHERE nth <> ALL ((SELECT changes FROM stale)::bigint[])
-),
-new_unfinished AS (
+, stale AS (
+    SELECT '{}'::bigint[]
+-- if old_states
+    || ARRAY(SELECT nth FROM changes WHERE old_phase IS NOT NULL
+-- if updated
+             EXCEPT TABLE updated
+-- if left_unfinished
+             EXCEPT TABLE left_unfinished
+-- if left_finished
+             EXCEPT TABLE left_finished
+-- if old_states
+    )
+-- always
+)
+-- if new_unfinished
+, new_unfinished AS (
     INSERT INTO unfinished
     SELECT seq, queue, target, phase, at, attempts, fence, runner, started_at, chain, place, cause, reason, error,
            failed_at, expires_at, progress, wait, waits_for
-    FROM current WHERE phase NOT IN (4, 5) AND coalesce(old_phase, 4) IN (4, 5)
-),
-new_finished AS (
+    FROM changes WHERE nth <> ALL ((TABLE stale)::bigint[]) AND phase NOT IN (4, 5) AND coalesce(old_phase, 4) IN (4, 5)
+)
+-- if new_finished
+, new_finished AS (
     INSERT INTO finished
     SELECT seq, queue, target, phase, at, attempts, fence, runner, started_at, chain, place, cause, reason, error,
            failed_at, expires_at, progress, wait, waits_for
-    FROM current WHERE phase IN (4, 5)
-),
-deleted_requests AS (
-    DELETE FROM items WHERE seq = ANY (ARRAY(SELECT seq FROM current WHERE phase IS NULL))
-),
-claims AS MATERIALIZED (
+    FROM changes WHERE nth <> ALL ((TABLE stale)::bigint[]) AND phase IN (4, 5)
+)
+-- if deleted
+, deleted_requests AS (
+    DELETE FROM items
+    WHERE seq = ANY (ARRAY(SELECT seq FROM changes WHERE nth <> ALL ((TABLE stale)::bigint[]) AND phase IS NULL))
+)
+-- if claims
+, claims AS MATERIALIZED (
     SELECT generate_series(0, cardinality($37::text[]) - 1)::bigint AS nth, unnest($37) AS queue,
            unnest($38::text[]) AS target, unnest($39::text[]) AS waits_for, unnest($40::bigint[]) AS due_from,
            unnest($41::bigint[]) AS wanted
-),
-due AS MATERIALIZED (
+)
+, due AS MATERIALIZED (
     SELECT c.nth, s.* FROM claims c, LATERAL (
         SELECT * FROM unfinished
         WHERE c.waits_for IS NULL AND phase = 0 AND queue = c.queue AND target = c.target AND at BETWEEN c.due_from AND $3
@@ -89,31 +108,37 @@ due AS MATERIALIZED (
         SELECT * FROM unfinished
         WHERE phase = 6 AND queue = c.queue AND target = c.target AND waits_for = c.waits_for AND at BETWEEN c.due_from AND $3
         ORDER BY at, seq LIMIT c.wanted FOR UPDATE SKIP LOCKED) s
-),
-claimed AS (
+)
+, claimed AS (
     UPDATE unfinished SET phase = 1, runner = $2, started_at = $3, attempts = attempts + 1, fence = fence + 2
     WHERE seq = ANY (ARRAY(SELECT seq FROM due))
-),
--- The phase -1 counts every item that has ever arrived. If $5 is true, a row is written even if nothing has changed.
-counted AS (
+)
+-- always
+-- The node has added up its changes as if none were stale. If $5 is true, a row is written even if nothing has changed.
+, counted AS (
     INSERT INTO counts
     SELECT $1, queue, target, coalesce(waits_for, ''), phase, coalesce(cause, ''), sum(n) FROM (
-        SELECT queue, target, old_waits_for, old_phase, CASE WHEN old_phase NOT IN (4, 5) THEN old_cause END, -1
-        FROM current WHERE old_phase IS NOT NULL
-        UNION ALL SELECT queue, target, waits_for, phase, CASE WHEN phase NOT IN (4, 5) THEN cause END, 1
-        FROM current WHERE phase IS NOT NULL
-        UNION ALL SELECT queue, target, waits_for, -1, NULL, 1
-        FROM current WHERE phase IN (0, 1, 2, 6) AND coalesce(old_phase, 3) IN (3, 4, 5)
+        SELECT unnest($42::text[]), unnest($43::text[]), unnest($44::text[]), unnest($45::bigint[]), unnest($46::text[]),
+               unnest($47::bigint[])
+-- if old_states
+        UNION ALL
+        SELECT queue, target, undone.waits_for, undone.phase, CASE WHEN undone.phase NOT IN (4, 5) THEN undone.cause END, n
+        FROM changes c,
+             LATERAL (VALUES (old_waits_for, old_phase, old_cause, 1), (c.waits_for, c.phase, c.cause, -1))
+                 AS undone (waits_for, phase, cause, n)
+        WHERE (TABLE stale) <> '{}' AND nth = ANY ((TABLE stale)::bigint[]) AND undone.phase IS NOT NULL
+-- if claims
         UNION ALL SELECT queue, target, waits_for, phase, cause, -1 FROM due
         UNION ALL SELECT queue, target, waits_for, 1, cause, 1 FROM due
-        UNION ALL SELECT '', '', NULL, -1, NULL, 0 WHERE $5
+-- always
     ) AS each_row (queue, target, waits_for, phase, cause, n)
     GROUP BY 2, 3, 4, 5, 6 HAVING sum(n) <> 0 OR $5
     ON CONFLICT (slot, queue, target, waits_for, phase, cause) DO UPDATE SET n = counts.n + excluded.n
 )
 -- There is a row for each stale change, for each claim's next due time, and for each claimed item as it was before.
-SELECT notes.*, claimed_items.* FROM (
-    SELECT unnest(changes) AS stale_change, NULL::bigint AS claim, NULL::bigint AS next_due FROM stale
+SELECT * FROM (
+    SELECT unnest((TABLE stale)) AS stale_change, NULL::bigint AS claim, NULL::bigint AS next_due
+-- if claims
     UNION ALL
     SELECT NULL, nth, CASE WHEN c.waits_for IS NULL
         THEN (SELECT at FROM unfinished WHERE phase = 0 AND queue = c.queue AND target = c.target AND at > $3
@@ -122,7 +147,10 @@ SELECT notes.*, claimed_items.* FROM (
               WHERE phase = 6 AND queue = c.queue AND target = c.target AND waits_for = c.waits_for AND at > $3
               ORDER BY at LIMIT 1) END
     FROM claims c
-) AS notes FULL JOIN (
+-- always
+) AS notes
+-- if claims
+FULL JOIN (
     SELECT nth, s.seq, queue, target, phase, at, attempts, fence, runner, started_at, chain, place, cause, reason, error,
            failed_at, expires_at, CASE WHEN size <= $4 THEN coalesce(progress, '') END, wait, waits_for,
            i.seq, secret, created_at, dedupe, order_key, head, CASE WHEN size <= $4 THEN body END, checksum, size

@@ -1,31 +1,71 @@
 //! The parameters and the result of the statement `write`, which takes one array for each column.
 
+use std::sync::LazyLock;
+
 use sqlx::Arguments;
 use sqlx::postgres::PgArguments;
 
+use super::STATEMENTS;
 use super::connection::bind;
-use crate::store::sql::{Arg, Row, request_args, state_args, unexpected};
-use crate::store::{Change, Changes, Claim, ClaimResult, Error, Result, StoredItem, Written};
+use crate::store::sql::{ARRIVED, Arg, Row, count_args, request_args, state_args, unexpected};
+use crate::store::{Change, Changes, Claim, ClaimResult, Error, Result, State, StoredItem, Written};
 
 /// The type of each column, in the order of the statement's parameters: `i` is bigint, `t` is text and `b` is bytea.
 const REQUEST_TYPES: &[u8; 8] = b"ibibbbbi";
 const CHANGE_TYPES: &[u8; 23] = b"ittiiiiiiiitibiibitiitt";
 const CLAIM_TYPES: &[u8; 5] = b"tttii";
+const COUNT_TYPES: &[u8; 6] = b"tttiti";
 
-/// Returns `None` if there is nothing to write.
-pub fn arguments(changes: &Changes<'_>, slot: i64) -> Result<Option<PgArguments>> {
+/// The lines of the statement, each with the condition under which it is sent.
+static PARTS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+    let (mut condition, mut parts) = ("always", Vec::new());
+    for line in STATEMENTS.get("write").split_inclusive('\n') {
+        match line.strip_prefix("-- ").map(str::trim) {
+            Some(marker) if marker == "always" || marker.starts_with("if ") => condition = marker,
+            Some(_) => {}
+            None => parts.push((condition, line)),
+        }
+    }
+    parts
+});
+
+/// Returns the parts of the statement that these changes need, and its parameters. `None` if there is nothing to write.
+pub fn statement(changes: &Changes<'_>, slot: i64) -> Result<Option<(String, PgArguments)>> {
     let Changes { requests, states, claims, claimant, must_be_durable } = changes;
     if requests.is_empty() && states.is_empty() && claims.is_empty() && !must_be_durable {
         return Ok(None);
     }
+    let expected = Written::new(changes, Vec::new(), Vec::new()).effects;
+    let mut counts: Vec<_> = count_args(&expected).collect();
+    counts.extend(must_be_durable.then(|| ["".into(), "".into(), "".into(), ARRIVED.into(), "".into(), 0.into()]));
     let (run, now) = claimant.map(|claimant| (claimant.run, claimant.claimed_at)).unzip();
     let mut bound = bind(&[slot.into(), run.into(), now.into(), (StoredItem::SHORT as i64).into()])?;
     (bound.add(must_be_durable))
         .and_then(|()| add_columns(&mut bound, REQUEST_TYPES, requests.iter().map(|item| request_args(item))))
         .and_then(|()| add_columns(&mut bound, CHANGE_TYPES, states.iter().filter_map(change_args)))
         .and_then(|()| add_columns(&mut bound, CLAIM_TYPES, claims.iter().map(claim_args)))
+        .and_then(|()| add_columns(&mut bound, COUNT_TYPES, counts.into_iter()))
         .map_err(|cause| Error::Refused(cause.to_string()))?;
-    Ok(Some(bound))
+    let parts = PARTS.chunk_by(|a, b| a.0 == b.0).filter(|lines| is_needed(lines[0].0, changes));
+    Ok(Some((parts.flatten().map(|(_, line)| *line).collect(), bound)))
+}
+
+fn is_needed(condition: &str, changes: &Changes<'_>) -> bool {
+    // For each change, whether its item is finished before it and after it. `None` where there is no item.
+    let is_finished = |state: Option<&State>| state.map(|state| state.phase.is_finished());
+    let mut moves = changes.states.iter().map(|change| (is_finished(change.before), is_finished(change.after)));
+    match condition {
+        "if requests" => !changes.requests.is_empty(),
+        "if claims" => !changes.claims.is_empty(),
+        "if old_states" => moves.any(|(before, _)| before.is_some()),
+        "if updated" => moves.any(|it| it == (Some(false), Some(false))),
+        "if left_unfinished" => moves.any(|(before, after)| before == Some(false) && after != Some(false)),
+        "if left_finished" => moves.any(|(before, _)| before == Some(true)),
+        "if new_unfinished" => moves.any(|(before, after)| before != Some(false) && after == Some(false)),
+        "if new_finished" => moves.any(|(_, after)| after == Some(true)),
+        "if deleted" => moves.any(|(_, after)| after.is_none()),
+        _ => true,
+    }
 }
 
 fn change_args<'a>(change: &Change<'a>) -> Option<[Arg<'a>; 23]> {

@@ -6,7 +6,7 @@ mod statements;
 mod values;
 
 pub use statements::Statements;
-pub use values::{Arg, FromRow, Row, Value, reason_number, request_args, state_args, unexpected};
+pub use values::{ARRIVED, Arg, FromRow, Row, Value, count_args, reason_number, request_args, state_args, unexpected};
 
 use super::Result;
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use raincheck_common::item::Reason;
 
 use crate::model::{Digest, ItemId, Lane, Name, Target};
-use crate::store::{Claimant, Error, Header, Order, Phase, Result, State, StoredItem};
+use crate::store::{Claimant, Effects, Error, Header, Order, Phase, Result, State, StoredItem};
 
 /// A reason's position here is its stored number.
 const REASONS: [Reason; 3] = [Reason::Exhausted, Reason::Rejected, Reason::Unknown];
@@ -76,6 +76,22 @@ pub fn state_args(state: &State) -> [Arg<'_>; 19] {
         state.wait.filter(|_| state.phase.is_pending()).into(),
         state.lane.waits_for.as_deref().into(),
     ]
+}
+
+/// In `counts`, this phase counts every item that has ever arrived.
+pub const ARRIVED: i64 = -1;
+
+/// The columns of `counts` after `slot`, for each count that has changed.
+pub fn count_args(effects: &Effects) -> impl Iterator<Item = [Arg<'_>; 6]> {
+    effects.lanes.iter().flat_map(|(lane, effects)| {
+        let [queue, target, waits_for] =
+            [&*lane.queue, &lane.target.0, lane.waits_for.as_deref().unwrap_or_default()].map(Arg::from);
+        let phases = effects.counts.iter().map(|((phase, cause), change)| (*phase as i64, cause.as_deref(), *change));
+        let changed = phases.chain([(ARRIVED, None, effects.arrivals)]).filter(|(.., change)| *change != 0);
+        changed.map(move |(phase, cause, change)| {
+            [queue, target, waits_for, phase.into(), cause.unwrap_or_default().into(), change.into()]
+        })
+    })
 }
 
 #[derive(Clone, Debug)]

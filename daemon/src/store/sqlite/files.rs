@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, statx};
 
 /// The header's byte that is 2 in a store which uses a write-ahead log. In a backup it is 1.
 const WRITE_VERSION_AT: u64 = 18;
@@ -155,26 +156,33 @@ type Likeness = (u64, [u8; 100]);
 struct Held {
     path: PathBuf,
     file: File,
-    identity: (u64, u64),
+    identity: (u32, u32, u64),
 }
 
+// These run after every commit, and never ask for a file's times. Linux would then store a new time with each write.
 impl Held {
     fn open(path: PathBuf) -> io::Result<Self> {
         let file = File::open(&path)?;
-        file.metadata().map(|found| Self { path, file, identity: (found.dev(), found.ino()) })
+        let identity = identity(&statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?);
+        Ok(Self { path, file, identity })
     }
 
     fn likeness(&self) -> Option<Likeness> {
         let mut header = [0; _];
-        self.file.read_at(&mut header, 0).and(self.file.metadata()).ok().map(|found| (found.len(), header))
+        self.file.read_at(&mut header, 0).ok()?;
+        Some((statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::SIZE).ok()?.stx_size, header))
     }
 
     fn has_moved(&self) -> bool {
-        match fs::metadata(&self.path) {
-            Ok(found) => (found.dev(), found.ino()) != self.identity,
+        match statx(CWD, &self.path, AtFlags::empty(), StatxFlags::INO) {
+            Ok(found) => identity(&found) != self.identity,
             Err(cause) => cause.kind() == io::ErrorKind::NotFound,
         }
     }
+}
+
+fn identity(file: &Statx) -> (u32, u32, u64) {
+    (file.stx_dev_major, file.stx_dev_minor, file.stx_ino)
 }
 
 impl Opened {

@@ -193,9 +193,7 @@ impl Transaction<'_> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        if !self.connection.is_autocommit() {
-            _ = self.connection.execute_batch("ROLLBACK");
-        }
+        self.connection.roll_back();
         self.file.note_write(self.bytes, self.has_failed);
     }
 }

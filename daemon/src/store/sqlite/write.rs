@@ -4,8 +4,8 @@ use rusqlite::types::{Null, ValueRef};
 use rusqlite::{CachedStatement, Connection};
 
 use super::{STATEMENTS, list_as_json};
-use crate::store::sql::{Arg, Row, Value, decode, request_args, state_args, unexpected};
-use crate::store::{Change, Changes, Claim, ClaimResult, Claimant, Effects, Error, Result, State, StoredItem, Written};
+use crate::store::sql::{Arg, Row, Value, count_args, decode, request_args, state_args, unexpected};
+use crate::store::{Change, Changes, Claim, ClaimResult, Claimant, Error, Result, State, StoredItem, Written};
 
 /// A prepared statement.
 pub struct Statement<'a>(CachedStatement<'a>);
@@ -72,7 +72,7 @@ pub fn write(connection: &Connection, changes: &Changes<'_>) -> Result<Written> 
         }
     }
     let written = Written::new(changes, stale, claimed);
-    add_to_counts(connection, &written.effects)?;
+    count_args(&written.effects).try_for_each(|count| statements.execute("add_to_count", count).map(drop))?;
     Ok(written)
 }
 
@@ -92,7 +92,7 @@ fn claim(connection: &Connection, claim: &Claim, claimant: Claimant) -> Result<C
     Ok(ClaimResult { items, next_due: decode::<Option<i64>>(next_due)?.pop().flatten() })
 }
 
-/// The statements that change states. Each is looked up when it is first needed, and kept for the rest of the write.
+/// The statements that change states and counts. Each is looked up when it is first needed, and kept for the rest of the write.
 struct StateStatements<'a> {
     connection: &'a Connection,
     prepared: Vec<(&'static str, Statement<'a>)>,
@@ -129,17 +129,4 @@ impl StateStatements<'_> {
         }
         Ok(self.prepared[at].1.execute(args)? > 0)
     }
-}
-
-fn add_to_counts(connection: &Connection, effects: &Effects) -> Result<()> {
-    const ARRIVED: i64 = -1;
-    for (lane, effects) in &effects.lanes {
-        let mut add = Statement::named(connection, "add_to_count")?;
-        let names = [&*lane.queue, &lane.target.0, lane.waits_for.as_deref().unwrap_or_default()].map(Arg::from);
-        let phases = effects.counts.iter().map(|((phase, cause), change)| (*phase as i64, cause.as_deref(), *change));
-        for (phase, cause, change) in phases.chain([(ARRIVED, None, effects.arrivals)]).filter(|(.., n)| *n != 0) {
-            add.execute(names.into_iter().chain([phase.into(), cause.unwrap_or_default().into(), change.into()]))?;
-        }
-    }
-    Ok(())
 }

@@ -174,7 +174,7 @@ impl Node {
             for told in std::mem::take(&mut self.writer.events) {
                 match told {
                     Told::Answer(caller, placed) => self.answer(*caller, placed.ok(), world),
-                    Told::Start(stored, leave) => self.start_claimed(stored, leave, world),
+                    Told::Start(stored, leave) => self.start_claimed(*stored, leave, world),
                     Told::EndedHere(_) | Told::Ended(_) | Told::WorkIsDue => {}
                 }
             }
