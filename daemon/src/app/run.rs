@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use raincheck_common::text::visible;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -52,7 +53,9 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
 
     let (queue, started) = Queue::new(store.clone(), settings.node.clone());
     let (mut duties, attempts) = (JoinSet::new(), TaskTracker::new());
-    duties.spawn_on(queue.clone().run_jobs(), threads.writer());
+    // SQLite blocks the thread that writes. PostgreSQL does not, and a thread of its own would only add a hop.
+    let writing_thread = if store.is_shared() { &Handle::current() } else { threads.writer() };
+    duties.spawn_on(queue.clone().run_jobs(), writing_thread);
     duties.spawn(queue.clone().run_timers());
     let engine = Engine::new(runtime, queue);
     let rules = DispatchRules::new(engine.clone());
@@ -62,7 +65,7 @@ async fn run(config: Config, path: &Path, inherited: Inherited, threads: &Thread
     monitor.cluster.join(move || serde_json::json!(reporter.report()), &mut duties).await?;
     rules.apply();
     duties.spawn(agent::run_on_schedule(rules.clone()));
-    duties.spawn_on(agent::prune_forever(engine.clone()), threads.writer());
+    duties.spawn_on(agent::prune_forever(engine.clone()), writing_thread);
     duties.spawn(monitor.clone().watch());
     duties.spawn(systemd::report_status(monitor.clone()));
     duties.spawn(ingress::listen(rules, threads.balancer().reversed()));

@@ -350,7 +350,9 @@ impl<T> Writer<T> {
         self.in_hand.extend(running.map(|state| (state.seq, state.fence)));
         if let Some(item) = item.filter(|_| was_claimed_for_an_agent) {
             let lane = item.state.lane.clone();
-            self.scheduler.new_item_ended(&lane, running.map(|state| StoredItem { state: state.clone(), ..item }), now);
+            // It has not left memory, so there is no checksum to test.
+            let claimed = running.map(|state| StoredItem { state: state.clone(), checksum: None, ..item });
+            self.scheduler.new_item_ended(&lane, claimed, now);
         }
         self.events.extend(pending.waiter.map(|waiter| Event::Answer(waiter, placed)));
     }

@@ -83,7 +83,7 @@ impl Resource {
         match &self.key {
             Key::Queue(queue) => {
                 let rule = rules.queue(queue);
-                (interval, slots) = (rule.interval, Some(rule.slots).filter(|_| !rule.slots_are_per_connector));
+                (interval, slots) = (rule.interval, (!rule.slots_are_per_connector).then_some(rule.slots));
             }
             Key::QueueShare(queue, _) => slots = Some(rules.queue(queue).slots),
             Key::Pool(package) => slots = rules.pools.get(package).copied(),

@@ -94,13 +94,13 @@ fn add_columns<'a, const N: usize>(
     rows: impl Iterator<Item = [Arg<'a>; N]>,
 ) -> std::result::Result<(), sqlx::error::BoxDynError> {
     let rows: Vec<_> = rows.collect();
-    /// Most columns are null in every row, and the statement makes up a short array with nulls.
+    /// Most columns are null in every row, and the statement makes up a short or null array with nulls.
     fn column<'a, T, const N: usize>(
         rows: &[[Arg<'a>; N]],
         get: impl Fn(&[Arg<'a>; N]) -> Option<T>,
-    ) -> Vec<Option<T>> {
-        let length = rows.iter().rposition(|row| get(row).is_some()).map_or(0, |last| last + 1);
-        rows[..length].iter().map(get).collect()
+    ) -> Option<Vec<Option<T>>> {
+        let last = rows.iter().rposition(|row| get(row).is_some())?;
+        Some(rows[..=last].iter().map(get).collect())
     }
     types.iter().enumerate().try_for_each(|(at, kind)| match kind {
         b'i' => bound.add(column(&rows, |row| if let Arg::Int(number) = row[at] { number } else { None })),

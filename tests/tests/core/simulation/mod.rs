@@ -22,7 +22,7 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn no_fault_loses_strands_reorders_or_repeats_work() {
     if let Some(seed) = setting("RAINCHECK_SEED") {
-        return drop(World::run(seed));
+        return println!("{:?}", World::run(seed));
     }
     let (seeds, faults, events) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
     let wanted = setting("RAINCHECK_FAULTS");
