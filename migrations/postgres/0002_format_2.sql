@@ -37,7 +37,6 @@ ALTER TABLE nodes ADD COLUMN renewals BIGINT NOT NULL DEFAULT 0;
 DELETE FROM nodes WHERE EXISTS (SELECT FROM nodes other WHERE other.slot = nodes.slot AND other.run > nodes.run);
 CREATE UNIQUE INDEX nodes_by_slot ON nodes (slot);
 
--- A node of format 1 may have been frozen through the upgrade. It knows neither of these columns, so it can no longer
--- renew its lease, which it needs to claim, or store an item.
+-- A node of format 1 may have been frozen through the upgrade. It does not know this column, so it can no longer renew its
+-- lease. Nor can it change any item, because it does not know the new key of `counts`.
 ALTER TABLE nodes ALTER renewals DROP DEFAULT;
-ALTER TABLE items ADD CONSTRAINT has_checksum CHECK (checksum IS NOT NULL) NOT VALID;
