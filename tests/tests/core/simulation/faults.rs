@@ -1,5 +1,7 @@
 //! What goes wrong: in the store's answers, to nodes, to the clock and to the backend. And what an operator does meanwhile.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use raincheckd::queue::writer::{Job, JobResult};
 use raincheckd::store::{self, Batch, Committed, Error, Phase, Revision, State, Transaction};
@@ -48,6 +50,26 @@ impl World {
             _ => self.operate(node),
         }
         self.after(0..1000, Event::Fault);
+    }
+
+    /// Now and then a node loses its lease while a commit or its reply is on the way. Returns when that arrives, which is
+    /// after the node has woken. A fault at a random time would seldom hit so short a moment.
+    pub fn stall(&mut self, node: usize, job: &Job) -> Option<Duration> {
+        if !(self.is_shared && self.is_stormy() && matches!(job, Job::Commit(_)) && self.chance(0.004)) {
+            return None;
+        }
+        self.faults += 1;
+        let until = self.time + LEASE + self.span(0..1500);
+        self.nodes[node].iter_mut().for_each(|node| node.frozen_until = node.frozen_until.max(until));
+        Some(until + self.span(0..500))
+    }
+
+    /// Now and then an operator acts after the store has done a job, and before the node has heard so.
+    pub fn race_with_job(&mut self, node: usize) {
+        if self.is_stormy() && self.chance(0.03) {
+            self.faults += 1;
+            self.operate(node);
+        }
     }
 
     /// Only an operator can free a key that a broken item holds, so one keeps coming back while there is such an item.

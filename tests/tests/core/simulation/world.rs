@@ -132,9 +132,15 @@ impl World {
             Event::Fault => self.inject_fault(),
             Event::Restart(node) => self.nodes[node] = Some(Node::start(node, self)),
             Event::AtStore { node, run, job } => {
+                if let Some(until) = self.stall(node, &job) {
+                    return self.at(until, Event::AtStore { node, run, job });
+                }
+                let stalled_until = self.stall(node, &job);
                 let event = NodeEvent::JobDone(self.run_job(job, run));
                 self.check_store();
-                self.after(0..self.store_ms, Event::AtNode { node, run, event });
+                self.race_with_job(node);
+                let arrives_at = stalled_until.unwrap_or_else(|| self.time + self.span(0..self.store_ms));
+                self.at(arrives_at, Event::AtNode { node, run, event });
             }
             Event::AtNode { node, run, event } => match self.nodes[node].as_ref().filter(|node| node.run == run) {
                 Some(frozen) if frozen.frozen_until > self.time => {
