@@ -338,6 +338,17 @@ fn a_late_end_is_skipped_with_all_that_it_would_have_stored() {
 }
 
 #[test]
+fn a_late_end_does_not_unblock_the_next_item_of_its_key() {
+    with_each_store(async |store| {
+        let first = store.claim(&[accept(&item(1, Some(7))), accept(&item(1, Some(7)))], 1).await.remove(0);
+        store.claim(&[finish(&first, Phase::Waiting)], 1).await;
+        assert_eq!(store.commit(&[finish(&first, Phase::Succeeded)]).await, [Placed::Stale]);
+        let phases: Vec<_> = store.states().await.into_values().map(|state| state.phase).collect();
+        assert_eq!(phases, [Phase::Running, Phase::Blocked]);
+    });
+}
+
+#[test]
 fn a_commit_of_any_size_and_mix_stores_exactly_its_rows() {
     with_each_store(async |store| {
         let (mut random, mut running, mut expected) = (StdRng::seed_from_u64(1), Vec::new(), BTreeMap::new());
