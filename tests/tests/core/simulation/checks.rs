@@ -78,11 +78,10 @@ impl World {
             let turn = self.ledger.receipts.get(&seq).map_or(0, |(_, turn)| *turn);
             let is_earlier =
                 |(other, it): &(&i64, &(Option<i64>, u64))| it.0 == chain && it.1 < turn && *other % 256 == seq % 256;
-            let mut earlier = self.ledger.receipts.iter().filter(is_earlier);
-            self.require(
-                earlier.all(|(seq, _)| self.store.items[seq].state.phase.is_finished()),
-                "an item overtook an earlier one",
-            );
+            let mut earlier =
+                self.ledger.receipts.iter().filter(is_earlier).map(|(seq, _)| &self.store.items[seq].state);
+            let passed = earlier.find(|state| !state.phase.is_finished());
+            self.require(passed.is_none(), format_args!("an item overtook an earlier one: {stored:?} and {passed:?}"));
         }
         self.ledger.calls.insert(seq, Call { run, chain, ending: None, may_be_lost: false, was_requeued: false });
     }

@@ -221,7 +221,8 @@ impl Node {
                     self.begin(Item { state: *state, ..item }, None, world);
                 }
             }
-            Some(Placed::Duplicate(seq)) => world.check_receipt(seq, None, turn),
+            // The item has the first request's place in its order, so this one's turn says nothing about it.
+            Some(Placed::Duplicate(seq)) => world.check_receipt(seq, None, 0),
             _ => {}
         }
     }
