@@ -7,5 +7,7 @@ pub mod expr;
 pub mod model;
 #[path = "../../daemon/src/net/headers.rs"]
 pub mod net;
+#[path = "../../daemon/src/offload.rs"]
+pub mod offload;
 #[path = "../../daemon/src/package/protocol.rs"]
 pub mod protocol;
