@@ -1,4 +1,4 @@
-//! A request's life, in five phases: identify, admit, run or store, answer, record.
+//! A request's life, in five stages: identify, admit, run or store, answer, record.
 
 use std::time::Duration;
 
