@@ -6,23 +6,17 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Reading a body of up to this many bytes takes about a millisecond at worst, so it is done in place.
 pub const CHEAP_BYTES: usize = 32 << 10;
-/// Each piece of costly work holds a thread while it waits. Past this many, [`room`] holds new work back.
-const MOST_WAITING: usize = 64;
 
 /// How many more pieces of costly work may run at once. There is one for each core.
 static FREE: LazyLock<Mutex<usize>> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).into());
 static FREED: Condvar = Condvar::new();
-static WAITING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
@@ -45,27 +39,40 @@ pub fn compute<T>(is_costly: bool, work: impl FnOnce() -> T) -> T {
     if !is_costly || IS_COSTLY.get() {
         return work();
     }
+    // A free core is taken before the other tasks can run, so that `room` does not offer it to them as well.
+    let core = Core::take_if_free();
     blocking(|| {
-        let _core = Core::take();
+        let _core = core.unwrap_or_else(Core::take);
         work()
     })
 }
 
-/// Waits while much costly work is waiting already. Call it before beginning something that may be costly.
+/// Waits in line until a core is free. Call it just before beginning something that may be costly.
+///
+/// Work that waits in [`compute`] holds a thread, and can no longer be turned away. Here only the first in line holds one.
 pub async fn room() {
-    while WAITING.load(Relaxed) >= MOST_WAITING {
-        tokio::time::sleep(Duration::from_millis(10)).await;
+    static LINE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _first_in_line = LINE.lock().await;
+    if *FREE.lock() == 0 {
+        compute(true, || ());
     }
 }
 
 struct Core;
 
 impl Core {
+    fn take_if_free() -> Option<Self> {
+        let mut free = FREE.lock();
+        (*free > 0).then(|| Self::one_of(&mut free))
+    }
+
     fn take() -> Self {
         let mut free = FREE.lock();
-        WAITING.fetch_add(1, Relaxed);
         FREED.wait_while(&mut free, |free| *free == 0);
-        WAITING.fetch_sub(1, Relaxed);
+        Self::one_of(&mut free)
+    }
+
+    fn one_of(free: &mut usize) -> Self {
         *free -= 1;
         IS_COSTLY.set(true);
         Self

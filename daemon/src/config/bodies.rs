@@ -33,7 +33,11 @@ impl Bodies {
 }
 
 /// The expressions that are worked out once one of these steps has a result.
-fn readers<'a>(service: &'a Service, steps: &'a [Step], config: &'a Config) -> impl Iterator<Item = &'a Expr> {
+pub(super) fn readers<'a>(
+    service: &'a Service,
+    steps: &'a [Step],
+    config: &'a Config,
+) -> impl Iterator<Item = &'a Expr> {
     let connectors = steps.iter().filter_map(|step| config.connectors.get(step.connector()?));
     let conditions = connectors.map(|connector| connector.conditions()).chain([service.conditions()]);
     let conditions = conditions.flat_map(|conditions| conditions.all().map(|(_, condition)| condition));

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::bodies::readers;
 use super::{Action, Bodies, CONNECT_QUEUE, CallMode, Config, Mode, Processor, SERVICE_QUEUE, Service, Step};
 use crate::expr::{Expr, ExprError, Scope};
 use crate::model::secret::is_secret_field;
 use crate::model::{Journal, Message, Name, StepId, Target, TargetKind, digest};
+use crate::offload;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -24,7 +26,7 @@ pub struct Plan {
     pub hides_key: bool,
     /// The steps that wait for a connector with a rate or a breaker, by position, each with that connector.
     pub gates: Vec<(usize, Name)>,
-    /// The longest request that all its expressions can read cheaply. `None` if none of them reads the request's body.
+    /// The longest request that its schema and all its expressions can read cheaply. `None` if none of them reads the request's body.
     cheap_bytes: Option<usize>,
     default_queue: Name,
 }
@@ -52,13 +54,7 @@ impl Plan {
             service: Some(service.clone()),
             can_queue: can_queue(service, config),
             bodies: Bodies::of(service, config, can_queue(service, config)),
-            cheap_bytes: cheap_bytes(
-                service
-                    .steps
-                    .iter()
-                    .flat_map(Step::expressions)
-                    .chain(service.async_when.iter().chain(&service.order_by).chain(&service.idempotency_key)),
-            ),
+            cheap_bytes: cheap_bytes_of(service, config),
             redact: service.redact.clone().into(),
             ..plan(TargetKind::Service, name, service.steps.clone(), &service.processor)
         });
@@ -136,6 +132,14 @@ impl Plan {
 
 fn cheap_bytes<'a>(expressions: impl Iterator<Item = &'a Expr>) -> Option<usize> {
     expressions.filter(|expr| expr.reads_body_of("request")).map(Expr::cheap_bytes).min()
+}
+
+fn cheap_bytes_of(service: &Service, config: &Config) -> Option<usize> {
+    let processor = service.processor.as_ref().and_then(|name| config.processors.get(name));
+    let routes = processor.into_iter().flat_map(|processor| &processor.queues).filter_map(|route| route.when.as_ref());
+    let own = service.async_when.iter().chain(&service.order_by).chain(&service.idempotency_key);
+    let expressions = service.steps.iter().flat_map(Step::expressions).chain(readers(service, &service.steps, config));
+    cheap_bytes(expressions.chain(own).chain(routes)).or(service.schema.as_ref().map(|_| offload::CHEAP_BYTES))
 }
 
 fn gates(steps: &[Step], config: &Config) -> Vec<(usize, Name)> {

@@ -14,8 +14,9 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::limits::{Overload, REQUESTS, SMALL};
-use crate::model::{self, Frames, parsed_bytes};
+use crate::model::{self, Frames, Message, parsed_bytes};
 use crate::net::{SHORT_BODY, SHORT_PAUSE};
+use crate::offload;
 use crate::service::Problem;
 
 /// How far a sender may fall behind [`SLOWEST`]. Being ahead earns no more than this.
@@ -48,7 +49,7 @@ where
         }
     }
     if parsed_bytes() > REQUESTS.size() && (buffer.filled() > SMALL || headers.contains_key(CONTENT_ENCODING)) {
-        Box::pin(timeout(WAIT_FOR_ROOM, room_to_parse())).await.map_err(|_| no_room())?;
+        Box::pin(memory_to_parse(Instant::now() + WAIT_FOR_ROOM)).await?;
     }
     Ok(buffer.finish())
 }
@@ -102,11 +103,28 @@ impl Drop for Rest {
     }
 }
 
+/// Waits for a core for costly work on a message and, if it is long and has yet to be parsed, for memory. Those ahead of it
+/// in the line for a core may have used up the memory that there was when it arrived.
+pub async fn room_to_work_on(message: &Message) -> Result<(), Problem> {
+    let mut deadline = None;
+    loop {
+        offload::room().await;
+        if parsed_bytes() <= REQUESTS.size() || message.is_parsed() || !message.is_costly_to_read() {
+            return Ok(());
+        }
+        memory_to_parse(*deadline.get_or_insert_with(|| Instant::now() + WAIT_FOR_ROOM)).await?;
+    }
+}
+
 /// Parsing cannot wait, and is many times the size of what it reads. So what may yet be parsed waits here.
-async fn room_to_parse() {
+async fn memory_to_parse(deadline: Instant) -> Result<(), Problem> {
     while parsed_bytes() > REQUESTS.size() {
+        if Instant::now() >= deadline {
+            return Err(no_room());
+        }
         sleep(Duration::from_millis(20)).await;
     }
+    Ok(())
 }
 
 fn no_room() -> Problem {

@@ -16,7 +16,6 @@ use crate::auth::{Identity, Peer};
 use crate::config::Plan;
 use crate::model::{Body, ItemId, Message, Reply, Request, header};
 use crate::net::case;
-use crate::offload;
 use crate::package::Package;
 use crate::service::{self, Answer, Answered, Origin, Problem, Submission};
 
@@ -66,8 +65,11 @@ pub async fn submit(
     identity: Identity,
     write: impl FnOnce(Answered) -> Reply,
 ) -> Reply {
-    if plan.may_be_costly(&request.message) {
-        Box::pin(offload::room()).await;
+    if plan.may_be_costly(&request.message)
+        && let Err(problem) = Box::pin(body::room_to_work_on(&request.message)).await
+    {
+        service::note_refusal(runtime, plan, &problem);
+        return write(service::refuse(plan, &request, problem));
     }
     let preferences = if plan.can_queue { prefer::take(&mut request.message.headers) } else { Default::default() };
     let (prefer_async, wait) = (preferences.respond_async, preferences.wait);

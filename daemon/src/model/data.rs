@@ -22,6 +22,10 @@ impl Message {
         Ok(self.parsed()?.map(Parsed::as_parsed))
     }
 
+    pub fn is_parsed(&self) -> bool {
+        self.data.get().is_some()
+    }
+
     /// Gives `data` its value, for a protocol that knows more than the body says, such as the fields' types.
     pub fn set_data(&mut self, data: Value) {
         self.data = OnceLock::from(Arc::new(Ok(Some(Parsed::tree(data, None)))));

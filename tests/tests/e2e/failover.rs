@@ -153,11 +153,11 @@ fn a_node_that_freezes_in_a_transaction_holds_up_only_its_keys_and_not_for_long(
 fn a_node_of_format_1_can_neither_renew_its_lease_nor_store_an_item() {
     let database = Database::create();
     drop(Daemon::new("").node("a", &database).started());
-    for old in
-        ["INSERT INTO nodes VALUES (1, 9, 'old', 0, 0, '')", "INSERT INTO items VALUES (1, '', 0, NULL, NULL, '', '')"]
-    {
-        run(database.psql(), old).says(3, "violates");
-    }
+    run(database.psql(), "INSERT INTO nodes VALUES (1, 9, 'old', 0, 0, '')").says(3, "violates");
+    // Format 1 has this statement in each transaction that stores, claims or ends an item.
+    let count = "INSERT INTO counts SELECT 9, 'service', 'service loans', 0, '', 1
+        ON CONFLICT (slot, queue, target, phase, cause) DO UPDATE SET n = counts.n + excluded.n";
+    run(database.psql(), count).says(3, "ERROR");
 }
 
 fn two_nodes_keep_order_through(pooler: &Pooler) {

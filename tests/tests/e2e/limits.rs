@@ -150,10 +150,15 @@ fn each_overrun_is_refused_in_modest_memory() {
 #[test]
 #[ignore = "takes a while unoptimised"]
 fn many_bodies_that_swell_when_parsed_take_modest_memory() {
+    swelling_bodies_are_bounded("async_when = 'has(request.data.later)'");
+    swelling_bodies_are_bounded("schema = 'any.json'");
+}
+
+fn swelling_bodies_are_bounded(reader: &str) {
     let backend = Backend::start();
     let gate = backend.hold();
-    let front = Front::new(&backend, "sync").service("async_when = 'has(request.data.later)'");
-    let daemon = Daemon::start(front.connector("timeout = '10m'"));
+    let front = Front::new(&backend, "sync").service(reader).connector("timeout = '10m'");
+    let daemon = Daemon::new(front).file("any.json", "{}").started();
     let body = format!("{{\"a\": [{}0]}}", "0,".repeat(400_000));
     let callers = [(); 30].map(|()| daemon.request("POST", "/loans/1").body("application/json", &body).spawn());
     daemon.warning(WarningCode::Overloaded);

@@ -50,8 +50,10 @@ pub async fn serve(engine: &Engine, runtime: &Runtime, endpoint: &SoapEndpoint, 
             Ok(identity) => identity,
             Err(problem) => return reading.refuse(&request, problem, None),
         };
-    if request.message.is_costly_to_read() {
-        Box::pin(offload::room()).await;
+    if request.message.is_costly_to_read()
+        && let Err(problem) = Box::pin(body::room_to_work_on(&request.message)).await
+    {
+        return reading.refuse(&request, problem, None);
     }
     match offload::compute(request.message.is_costly_to_read(), || reading.read(&request)) {
         Err(fault) => reading.refuse(&request, Problem::new(StatusCode::BAD_REQUEST, &fault.reason), Some(fault)),
