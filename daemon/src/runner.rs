@@ -6,7 +6,7 @@
 use std::future::pending;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
@@ -32,8 +32,7 @@ pub async fn attempt(setting: &Setting<'_>, item: &Item, requestor: Option<Reque
     if item.state.phase != Phase::Running {
         return Attempt::new(setting, item, requestor).run(pending()).await;
     }
-    let cover = setting.engine.queue.lease.lock().cover(&item.state, Instant::now());
-    match cover {
+    match setting.engine.queue.cover(&item.state) {
         Some(cover) => Attempt::new(setting, item, requestor).run(cover.cancelled()).await,
         None => {
             let (held, journal) = (Ending::Held { wait: Duration::from_secs(1) }, item.progress.journal.clone());

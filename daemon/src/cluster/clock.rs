@@ -25,7 +25,6 @@ pub async fn follow_clock(rules: Arc<DispatchRules>) {
     let tell = async {
         while to_tell.changed().await.is_ok() {
             let step = *to_tell.borrow_and_update();
-            queue.lease.lock().follow_clock(queue.now());
             queue.look_again();
             // Schedules are worked out again when they hear of this.
             rules.apply();

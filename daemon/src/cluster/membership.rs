@@ -38,7 +38,7 @@ impl Cluster {
         queue.store.sync_clock().await?;
         let renewal =
             queue.store.renew(&queue.node, self.lease, &serde_json::to_vec(&heartbeat).unwrap_or_default()).await?;
-        let extension = queue.lease.lock().extend(sent_at, self.lease, Instant::now(), queue.now());
+        let extension = queue.lease.lock().extend(sent_at, self.lease, Instant::now());
         if extension == Extension::AfterLapse {
             queue.look_again();
         }

@@ -39,6 +39,7 @@ pub use portable::{export, import};
 pub use salvage::{Findings, salvage, verify};
 use scheduler::{Leave, Now, Rules};
 use tokio::sync::{Notify, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 pub use watchers::Watcher;
 use watchers::Watchers;
 pub use writer::Start;
@@ -206,6 +207,12 @@ impl Queue {
 
     pub fn has_lease(&self) -> bool {
         self.lease.lock().is_held(Instant::now())
+    }
+
+    /// See [`Lease::cover`].
+    pub fn cover(&self, attempt: &State) -> Option<CancellationToken> {
+        let claimed_at = self.store.is_shared().then(|| self.core.lock().writer.claimed_at(attempt)).flatten();
+        self.lease.lock().cover(claimed_at, Instant::now())
     }
 
     /// Resolves once the write is on disk, or has failed. If it ends an attempt, it is kept and written later even then.

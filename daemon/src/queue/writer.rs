@@ -102,8 +102,8 @@ pub struct Writer<T> {
     /// It is set if all that is pending can wait until then.
     write_by: Option<Instant>,
     in_flight: Option<InFlight<T>>,
-    /// The sequence number and fence of each attempt.
-    in_hand: HashSet<(i64, i64)>,
+    /// The sequence number and fence of each attempt, and when the commit that claimed it began.
+    in_hand: HashMap<(i64, i64), Instant>,
     /// The items whose ends are pending, and that someone is waiting for.
     watched: HashSet<i64>,
     depths: HashMap<Name, i64>,
@@ -129,7 +129,7 @@ impl<T> Writer<T> {
             pending: VecDeque::new(),
             write_by: None,
             in_flight: None,
-            in_hand: HashSet::new(),
+            in_hand: HashMap::new(),
             watched: HashSet::new(),
             depths: HashMap::new(),
             must_read_counts: true,
@@ -181,7 +181,12 @@ impl<T> Writer<T> {
     pub fn knows(&self, attempt: &State) -> bool {
         let in_flight = self.in_flight.as_ref().map(|commit| commit.began.millis);
         let is_recent = |it: Claimant| self.unconfirmed.contains(&it.claimed_at) || in_flight == Some(it.claimed_at);
-        self.in_hand.contains(&(attempt.seq, attempt.fence)) || attempt.claimant.is_some_and(is_recent)
+        self.claimed_at(attempt).is_some() || attempt.claimant.is_some_and(is_recent)
+    }
+
+    /// Returns when the commit began that claimed an attempt which has not ended.
+    pub fn claimed_at(&self, attempt: &State) -> Option<Instant> {
+        self.in_hand.get(&(attempt.seq, attempt.fence)).copied()
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -256,7 +261,7 @@ impl<T> Writer<T> {
         let handled = match result {
             JobResult::Commit(batch, result) => self.commit_ended(batch, result, now),
             JobResult::Counts(counts) => counts.map(|counts| self.reset(&counts, now)),
-            JobResult::Running(running) => running.map(|running| self.put_back_unconfirmed(running)),
+            JobResult::Running(running) => running.map(|running| self.put_back_unconfirmed(running, now)),
             JobResult::Probe(probed) => probed.map(|()| self.recovered()),
             JobResult::Damage(claims, found) => found.map(|found| match found {
                 Some(effects) => self.note(effects, now),
@@ -325,15 +330,15 @@ impl<T> Writer<T> {
         self.contention.note_commit();
         self.scheduler.note_commit_time(now.instant - began.instant);
         for (claim, ClaimResult { items, next_due }) in batch.claims.iter().zip(committed.claimed) {
-            self.in_hand.extend(items.iter().map(|item| (item.state.seq, item.state.fence)));
+            self.in_hand.extend(items.iter().map(|item| ((item.state.seq, item.state.fence), began.instant)));
             self.scheduler.claim_ended(claim, items, next_due, now);
         }
-        writes.zip(committed.placed).for_each(|(pending, placed)| self.written(pending, placed, now));
+        writes.zip(committed.placed).for_each(|(pending, placed)| self.written(pending, placed, began.instant, now));
         self.note(committed.effects, now);
         Ok(())
     }
 
-    fn written(&mut self, pending: Pending<T>, placed: Result<Placed>, now: Now) {
+    fn written(&mut self, pending: Pending<T>, placed: Result<Placed>, began: Instant, now: Now) {
         let was_claimed_for_an_agent = pending.is_claimed_for_an_agent();
         let Write { end, item, .. } = *pending.write;
         if let Some(end) = end {
@@ -347,7 +352,7 @@ impl<T> Writer<T> {
             Ok(Placed::Stored(state)) if state.phase == Phase::Running => Some(&**state),
             _ => None,
         };
-        self.in_hand.extend(running.map(|state| (state.seq, state.fence)));
+        self.in_hand.extend(running.map(|state| ((state.seq, state.fence), began)));
         if let Some(item) = item.filter(|_| was_claimed_for_an_agent) {
             let lane = item.state.lane.clone();
             // It has not left memory, so there is no checksum to test.
@@ -406,10 +411,10 @@ impl<T> Writer<T> {
         Some(Pending::unawaited(Write::end(end.before, Some(broken))))
     }
 
-    fn put_back_unconfirmed(&mut self, running: Vec<State>) {
+    fn put_back_unconfirmed(&mut self, running: Vec<State>, now: Now) {
         for state in running {
             if state.claimant.is_some_and(|claimant| self.unconfirmed.contains(&claimant.claimed_at))
-                && self.in_hand.insert((state.seq, state.fence))
+                && self.in_hand.try_insert((state.seq, state.fence), now.instant).is_ok()
             {
                 self.write(Box::new(Write::unclaim(state)), Start::Never, None);
             }

@@ -57,7 +57,7 @@ impl World {
         let stored = &self.store.items[&seq].state;
         self.require(
             stored.claimant == item.state.claimant,
-            "an item was sent that the store does not have as running here",
+            format_args!("an item was sent as {:?}, which the store has as {stored:?}", item.state.claimant),
         );
         if let Some(last) = self.ledger.calls.get(&seq).filter(|last| !last.was_requeued) {
             let may_repeat = match last.ending {

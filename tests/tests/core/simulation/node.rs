@@ -130,7 +130,6 @@ impl Node {
     }
 
     pub fn follow_clock(&mut self, world: &mut World) {
-        self.lease.follow_clock(world.now().millis);
         self.writer.look_again();
         self.quiet_until = self.frozen_until.max(world.time) + LEASE;
     }
@@ -249,8 +248,10 @@ impl Node {
     fn begin(&mut self, item: Item, leave: Option<Leave>, world: &mut World) {
         let (now, number) = (world.now().instant, self.next_attempt);
         self.next_attempt += 1;
-        let (cover, is_gated) =
-            (self.lease.cover(&item.state, now), item.state.lane.target.0 == "gated" && item.state.seq & 256 == 0);
+        let (cover, is_gated) = (
+            self.lease.cover(self.writer.claimed_at(&item.state), now),
+            item.state.lane.target.0 == "gated" && item.state.seq & 256 == 0,
+        );
         let admitted = match is_gated {
             _ if cover.is_none() => Err(Failure::NotSent(String::new())),
             true if leave.as_ref().is_some_and(|leave| !leave.yields.is_empty()) => {
@@ -327,7 +328,7 @@ impl Node {
                 world.leases.insert(self.run, now.millis + LEASE.as_millis() as i64);
                 self.writer.look_again();
             }
-            if !is_up || self.lease.extend(now.instant, LEASE, now.instant, now.millis) == Extension::AfterLapse {
+            if !is_up || self.lease.extend(now.instant, LEASE, now.instant) == Extension::AfterLapse {
                 self.quiet_until = world.time + LEASE;
             }
             self.check_lease(world);
