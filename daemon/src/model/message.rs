@@ -18,7 +18,7 @@ use crate::offload;
 /// The body is never changed: reading it fills a cache beside it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Message {
-    #[serde(with = "headers_as_pairs")]
+    #[serde(with = "super::headers_as_pairs")]
     pub headers: HeaderMap,
     pub body: Body,
     #[serde(default)]
@@ -159,40 +159,4 @@ pub(super) fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = pieces.filter_map(|piece| piece.split_once('='));
     let (_, value) = pairs.find(|(given, _)| given.trim().eq_ignore_ascii_case(name))?;
     Some(value.trim().trim_matches('"'))
-}
-
-/// Stores headers as a list of names and bytes.
-pub mod headers_as_pairs {
-    use bytes::Bytes;
-    use http::{HeaderMap, HeaderName, HeaderValue};
-    use serde::de::Error;
-    use serde::ser::SerializeSeq;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    struct Raw<'a>(&'a [u8]);
-
-    impl Serialize for Raw<'_> {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.serialize_bytes(self.0)
-        }
-    }
-
-    pub fn serialize<S: Serializer>(headers: &HeaderMap, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut list = serializer.serialize_seq(Some(headers.len()))?;
-        for (name, value) in headers {
-            list.serialize_element(&(name.as_str(), Raw(value.as_bytes()), value.is_sensitive()))?;
-        }
-        list.end()
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HeaderMap, D::Error> {
-        let pairs = Vec::<(&str, Bytes, bool)>::deserialize(deserializer)?;
-        let mut headers = HeaderMap::with_capacity(pairs.len());
-        for (name, value, sensitive) in pairs {
-            let mut value = HeaderValue::from_maybe_shared(value).map_err(D::Error::custom)?;
-            value.set_sensitive(sensitive);
-            headers.append(HeaderName::try_from(name).map_err(D::Error::custom)?, value);
-        }
-        Ok(headers)
-    }
 }
