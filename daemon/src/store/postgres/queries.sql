@@ -14,7 +14,8 @@
 -- $1 is the node's slot, $2 its run, $3 the time now, and $4 the most bytes that a claimed item brings with it.
 --
 -- The server pays for every part of a statement, even one that has no rows. So a part that follows a line `-- if NAME`
--- is sent only if the commit has such changes. The statement is also valid whole.
+-- is sent only if the commit has such changes. The statement is also valid whole. For the same reason, a plain
+-- NULL is sent in place of the `unnest` of a column that is null in every row.
 -- A change with no old_phase adds an item, and one with no phase deletes an item.
 WITH changes AS (
     SELECT generate_series(0, cardinality($14::bigint[]) - 1)::bigint AS nth,

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use regex::Regex;
 use sqlx::Arguments;
 use sqlx::postgres::PgArguments;
 
@@ -16,16 +17,26 @@ const CHANGE_TYPES: &[u8; 23] = b"ittiiiiiiiitibiibitiitt";
 const CLAIM_TYPES: &[u8; 5] = b"tttii";
 const COUNT_TYPES: &[u8; 6] = b"tttiti";
 
-/// The lines of the statement, each with the condition under which it is sent.
-static PARTS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-    let (mut condition, mut parts) = ("always", Vec::new());
-    for line in STATEMENTS.get("write").split_inclusive('\n') {
-        match line.strip_prefix("-- ").map(str::trim) {
-            Some(marker) if marker == "always" || marker.starts_with("if ") => condition = marker,
-            Some(_) => {}
-            None => parts.push((condition, line)),
+/// A piece of the statement, which is sent only if its condition holds.
+struct Part {
+    condition: &'static str,
+    text: &'static str,
+    /// For `unnest($N::TYPE[])`: N, and a null of that type.
+    column: Option<(usize, String)>,
+}
+
+static PARTS: LazyLock<Vec<Part>> = LazyLock::new(|| {
+    let marks = Regex::new(r"(?m)^-- (always|if \w+)\n|^--.*\n|unnest\(\$(\d+)(::\w+)\[\]\)").expect("it is valid");
+    let (sql, mut at, mut condition, mut parts) = (STATEMENTS.get("write"), 0, "always", Vec::new());
+    for mark in marks.captures_iter(sql) {
+        let whole = mark.get_match();
+        parts.push(Part { condition, text: &sql[at..whole.start()], column: None });
+        (at, condition) = (whole.end(), mark.get(1).map_or(condition, |marker| marker.as_str()));
+        if let Some(number) = mark.get(2).and_then(|number| number.as_str().parse().ok()) {
+            parts.push(Part { condition, text: whole.as_str(), column: Some((number, format!("NULL{}", &mark[3]))) });
         }
     }
+    parts.push(Part { condition, text: &sql[at..], column: None });
     parts
 });
 
@@ -40,14 +51,18 @@ pub fn statement(changes: &Changes<'_>, slot: i64) -> Result<Option<(String, PgA
     counts.extend(must_be_durable.then(|| ["".into(), "".into(), "".into(), ARRIVED.into(), "".into(), 0.into()]));
     let (run, now) = claimant.map(|claimant| (claimant.run, claimant.claimed_at)).unzip();
     let mut bound = bind(&[slot.into(), run.into(), now.into(), (StoredItem::SHORT as i64).into()])?;
+    let nulls = &mut [false; 48];
     (bound.add(must_be_durable))
-        .and_then(|()| add_columns(&mut bound, REQUEST_TYPES, requests.iter().map(|item| request_args(item))))
-        .and_then(|()| add_columns(&mut bound, CHANGE_TYPES, states.iter().filter_map(change_args)))
-        .and_then(|()| add_columns(&mut bound, CLAIM_TYPES, claims.iter().map(claim_args)))
-        .and_then(|()| add_columns(&mut bound, COUNT_TYPES, counts.into_iter()))
+        .and_then(|()| add_columns(&mut bound, nulls, REQUEST_TYPES, requests.iter().map(|item| request_args(item))))
+        .and_then(|()| add_columns(&mut bound, nulls, CHANGE_TYPES, states.iter().filter_map(change_args)))
+        .and_then(|()| add_columns(&mut bound, nulls, CLAIM_TYPES, claims.iter().map(claim_args)))
+        .and_then(|()| add_columns(&mut bound, nulls, COUNT_TYPES, counts.into_iter()))
         .map_err(|cause| Error::Refused(cause.to_string()))?;
-    let parts = PARTS.chunk_by(|a, b| a.0 == b.0).filter(|lines| is_needed(lines[0].0, changes));
-    Ok(Some((parts.flatten().map(|(_, line)| *line).collect(), bound)))
+    let parts =
+        PARTS.chunk_by(|a, b| a.condition == b.condition).filter(|parts| is_needed(parts[0].condition, changes));
+    let text =
+        |part: &'static Part| part.column.as_ref().filter(|(at, _)| nulls[*at]).map_or(part.text, |(_, null)| null);
+    Ok(Some((parts.flatten().map(text).collect(), bound)))
 }
 
 fn is_needed(condition: &str, changes: &Changes<'_>) -> bool {
@@ -88,8 +103,10 @@ fn claim_args(Claim { lane, count, from }: &Claim) -> [Arg<'_>; 5] {
     [queue.into(), target.into(), lane.waits_for.as_deref().into(), (*from).into(), (*count as i64).into()]
 }
 
+/// Notes in `nulls`, by its parameter's number, each column that is null in every row.
 fn add_columns<'a, const N: usize>(
     bound: &mut PgArguments,
+    nulls: &mut [bool],
     types: &[u8; N],
     rows: impl Iterator<Item = [Arg<'a>; N]>,
 ) -> std::result::Result<(), sqlx::error::BoxDynError> {
@@ -101,6 +118,10 @@ fn add_columns<'a, const N: usize>(
     ) -> Option<Vec<Option<T>>> {
         let last = rows.iter().rposition(|row| get(row).is_some())?;
         Some(rows[..=last].iter().map(get).collect())
+    }
+    for at in (0..N).filter(|_| !rows.is_empty()) {
+        let is_null = |row: &[Arg<'_>; N]| matches!(row[at], Arg::Int(None) | Arg::Text(None) | Arg::Blob(None));
+        nulls[bound.len() + at + 1] = rows.iter().all(is_null);
     }
     types.iter().enumerate().try_for_each(|(at, kind)| match kind {
         b'i' => bound.add(column(&rows, |row| if let Arg::Int(number) = row[at] { number } else { None })),
