@@ -21,7 +21,8 @@ use rand::{RngExt, SeedableRng};
 
 const CALLERS: u64 = 32;
 const KEYS_A_CALLER: u64 = 8;
-/// The attempts that one node can have under way: those in the queue's 32 slots, and as many whose ends are unwritten.
+/// The most attempts that a node has under way, on average over its stops: those in its 32 slots, and as many again that
+/// are claimed ahead or whose ends are unwritten.
 const IN_HAND: u64 = 64;
 const HOUR: i64 = 3600;
 
