@@ -86,7 +86,9 @@ fn other_callers_are_served_while_a_costly_condition_runs() {
         for _ in 0..8 {
             scope.spawn(|| daemon.post("/costly", json!((0..250).collect::<Vec<_>>())));
         }
-        until("the costly requests to begin", || (is_running() == 8).then_some(()));
+        // One runs on each core, and the rest wait their turn without a requestor.
+        let cores = std::thread::available_parallelism().unwrap().get().min(8);
+        until("the costly requests to begin", || (is_running() >= cores).then_some(()));
         assert_eq!(daemon.post("/loans/1", json!({})).status, 200);
         assert!(is_running() > 0);
     });
