@@ -229,6 +229,13 @@ impl Daemon {
         self.process.lock().as_ref().expect("a running daemon").id()
     }
 
+    /// The most memory that has been resident since it started.
+    pub fn peak_mib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("a running daemon");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+        peak.map(|kib: usize| kib >> 10).expect("a peak")
+    }
+
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
         assert_eq!(self.exit_status(), None, "the daemon has ended");

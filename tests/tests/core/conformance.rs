@@ -338,6 +338,18 @@ fn a_late_end_is_skipped_with_all_that_it_would_have_stored() {
 }
 
 #[test]
+fn a_thousand_late_ends_take_one_commit() {
+    with_each_store(async |store| {
+        let finish_all = |states: &[State], phase| Vec::from_iter(states.iter().map(|state| finish(state, phase)));
+        let first = store.claim(&Vec::from_iter((0..1000).map(|_| accept(&item(1, None)))), 1000).await;
+        store.claim(&finish_all(&first, Phase::Waiting), 1000).await;
+        assert_eq!(store.commit(&finish_all(&first, Phase::Succeeded)).await, vec![Placed::Stale; 1000]);
+        let counts = &store.counts().await[&lane()];
+        assert_eq!((counts.by_phase[Phase::Running as usize], counts.total()), (1000, 1000));
+    });
+}
+
+#[test]
 fn a_late_end_does_not_unblock_the_next_item_of_its_key() {
     with_each_store(async |store| {
         let first = store.claim(&[accept(&item(1, Some(7))), accept(&item(1, Some(7)))], 1).await.remove(0);

@@ -118,9 +118,7 @@ fn a_flood_of_wrong_passwords_neither_starves_good_callers_nor_fills_memory() {
     });
     // Had they waited in the flood's line, each would have let a whole round of it go first.
     assert!(statuses == [200; 20] && refused_meanwhile < 5 * FLOODERS, "{statuses:?} {refused_meanwhile}");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
-    assert!(peak.parse::<u64>().unwrap() < 300 << 10, "{peak} kB");
+    assert!(daemon.peak_mib() < 300, "{} MiB", daemon.peak_mib());
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::io::Write;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use raincheck_tests::prelude::*;
 
+use crate::messages::Orders;
+
 const MIB: usize = 1 << 20;
 const HEALTH: &str = "GET /_health HTTP/1.1\r\nHost: x\r\n\r\n";
 
@@ -14,9 +16,7 @@ fn head(length: usize) -> String {
 
 #[track_caller]
 fn assert_modest_peak(daemon: &Daemon) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    let mib = peak.unwrap().parse::<usize>().unwrap() >> 10;
+    let mib = daemon.peak_mib();
     println!("peak RSS: {mib} MiB");
     assert!(mib < 256, "the peak RSS was {mib} MiB");
 }
@@ -118,6 +118,22 @@ fn a_hundred_longest_replies_at_once_take_modest_memory() {
     let daemon = Daemon::start(Front::new(&backend, "sync").connector("timeout = '10m'"));
     in_parallel(100, 100, |_| assert_eq!(daemon.raw().send(head(0)).reply().body.len(), 10 * MIB));
     assert_modest_peak(&daemon);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ and Qpid Proton"]
+fn the_long_replies_to_a_listeners_messages_take_modest_memory() {
+    let orders = Orders::new("success_when = \"result.text.startsWith('r')\"");
+    orders.backend.always(Reply::new(200).with_body("text/plain", vec![b'r'; 8 * MIB]));
+    let gate = orders.backend.hold();
+    let daemon = Daemon::start(&orders);
+    orders.inbox.send(vec![json!({ "value": "{}" }); 60]);
+    orders.backend.wait_for(60);
+    gate.open();
+    until_equal(|| daemon.rows("requestors list").iter().filter(|row| row["service"] == "orders").count(), 0);
+    assert_modest_peak(&daemon);
+    assert_eq!((daemon.items().len(), orders.backend.count()), (0, 60));
+    orders.assert_all_settled(&daemon);
 }
 
 #[test]

@@ -10,12 +10,6 @@ const MIB: usize = 1 << 20;
 const POST: &str = "POST /loans/1 HTTP/1.1\r\nHost: x\r\n";
 const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";
 
-fn peak_mib(daemon: &Daemon) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    peak.unwrap().parse::<usize>().unwrap() >> 10
-}
-
 #[test]
 fn a_gibibyte_goes_up_and_comes_down_in_little_memory() {
     let length = format!("Content-Length: {}\r\n\r\n", 1024 * MIB);
@@ -27,11 +21,11 @@ fn a_gibibyte_goes_up_and_comes_down_in_little_memory() {
         send(connection.send(&head));
     });
     let daemon = Daemon::start(Front::to(&backend.url(), "sync"));
-    let (before, mut caller) = (peak_mib(&daemon), daemon.raw());
+    let (before, mut caller) = (daemon.peak_mib(), daemon.raw());
     send(caller.send(format!("{POST}{length}")));
     assert_eq!(caller.head().unwrap().header("content-length"), (1024 * MIB).to_string());
     receive(&mut caller);
-    assert!(peak_mib(&daemon) < before + 16, "the peak went from {before} to {} MiB", peak_mib(&daemon));
+    assert!(daemon.peak_mib() < before + 16, "the peak went from {before} to {} MiB", daemon.peak_mib());
 }
 
 /// It answers each call with this head, and then sends what it is given as it is given it.
