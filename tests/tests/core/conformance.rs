@@ -1,163 +1,21 @@
 //! What every store must do alike. Each test runs on the model store, and on the one that `RAINCHECK_STORE` chooses.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use raincheck_common::item::Status;
 use raincheck_common::select::Filter;
-use raincheck_tests::{Database, block_on, on_postgres, until_equal};
+use raincheck_tests::{Database, block_on, until_equal};
 use raincheckd::config::StoreAddress;
-use raincheckd::model::{Lane, Minter, Target, TargetKind};
-use raincheckd::store::{
-    self, Admission, Batch, Claim, Claimant, Committed, Counts, Error, Header, Order, Phase, Placed, Query, Revision,
-    State, Store, StoredItem, Turn, Write,
-};
+use raincheckd::model::{Lane, Target};
+use raincheckd::store::{self, Admission, Claim, Error, Phase, Placed, Query, State, Store, StoredItem, Turn, Write};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::model_store::ModelStore;
-
-const NOW: i64 = 1000;
-
-enum AnyStore {
-    Sql(Arc<Store>),
-    Model(ModelStore),
-}
-
-/// Runs the code with a new transaction, of whichever type the store has.
-macro_rules! transact {
-    ($store:expr, |$tx:ident| $work:expr) => {
-        match $store {
-            AnyStore::Sql(store) => {
-                let $tx = store.begin().await.unwrap();
-                $work.await
-            }
-            AnyStore::Model(store) => {
-                let $tx = store.begin();
-                $work.await
-            }
-        }
-    };
-}
-
-impl AnyStore {
-    async fn commit_claiming(&mut self, writes: &[Write], claims: Vec<Claim>) -> Result<Committed, Error> {
-        let claimant = Claimant { run: 1, claimed_at: NOW };
-        let batch = Batch { writes: writes.iter().cloned().map(Box::new).collect(), claims, claimant };
-        transact!(self, |tx| store::commit(tx, &batch, None))
-    }
-
-    async fn commit(&mut self, writes: &[Write]) -> Vec<Placed> {
-        self.commit_claiming(writes, Vec::new()).await.unwrap().placed.into_iter().map(Result::unwrap).collect()
-    }
-
-    /// Commits the writes, and then claims.
-    async fn claim(&mut self, writes: &[Write], count: usize) -> Vec<State> {
-        self.commit(writes).await;
-        let claimed = self.commit_claiming(&[], vec![Claim { lane: lane(), count, from: 0 }]).await.unwrap().claimed;
-        claimed.into_iter().flat_map(|claimed| claimed.items).map(|item| item.state).collect()
-    }
-
-    /// Returns whether the item was changed.
-    async fn set_phase(&mut self, seq: i64, phase: Option<Phase>, force: bool) -> bool {
-        let decide = |_: &Header, before: &State| {
-            let blocked = before.phase == Phase::Blocked && phase == Some(Phase::Waiting);
-            let after = phase.map(|phase| State { phase, lane: lane(), ..before.clone() });
-            (before.phase != Phase::Succeeded && !blocked).then(|| Revision { after, force, ..Revision::default() })
-        };
-        let seqs = [seq];
-        transact!(self, |tx| store::revise(tx, &seqs, decide)).unwrap().changed == 1
-    }
-
-    async fn items(&self) -> BTreeMap<i64, StoredItem> {
-        match self {
-            Self::Sql(store) => {
-                let loaded = store.load_some(&find(store, Filter::default()).await, i64::MAX).await.unwrap();
-                loaded.found.into_iter().map(|item| (item.state.seq, item)).collect()
-            }
-            Self::Model(store) => store.items.clone(),
-        }
-    }
-
-    async fn states(&self) -> BTreeMap<i64, State> {
-        self.items().await.into_iter().map(|(seq, item)| (seq, item.state)).collect()
-    }
-
-    async fn counts(&self) -> Counts {
-        match self {
-            Self::Sql(store) => {
-                store.compact_counts().await.unwrap();
-                store.counts().await.unwrap()
-            }
-            Self::Model(store) => store.counts(),
-        }
-    }
-}
-
-fn with_sql_store(test: impl AsyncFnOnce(Arc<Store>)) {
-    let (folder, database) = (tempfile::tempdir().unwrap(), on_postgres().then(Database::create));
-    let address = match &database {
-        Some(database) => StoreAddress::Postgres(database.url()),
-        None => StoreAddress::Sqlite(folder.path().join("store.db").into()),
-    };
-    block_on(async {
-        let store = Store::open(&address, "test", Duration::from_secs(60)).await.unwrap();
-        test(store.clone()).await;
-        store.close().await;
-    });
-}
-
-fn with_each_store(test: impl AsyncFn(&mut AnyStore)) {
-    block_on(test(&mut AnyStore::Model(ModelStore::default())));
-    with_sql_store(async |store| test(&mut AnyStore::Sql(store)).await);
-}
-
-fn lane() -> Lane {
-    Lane::new("q".into(), Target::new(TargetKind::Service, "s"))
-}
-
-fn parked_lane() -> Lane {
-    Lane { waits_for: Some("core".into()), ..lane() }
-}
-
-fn item_in(lane: Lane, due: i64, chain: Option<i64>) -> StoredItem {
-    static MINTER: LazyLock<Minter> = LazyLock::new(|| Minter::new(0, 0));
-    let id = MINTER.mint(0);
-    let state = State { order: chain.map(|chain| Order { chain, place: None }), ..State::new(id.seq, lane, due) };
-    let header = Header { id, created_at: due, dedupe: None, order_key: None };
-    StoredItem {
-        header,
-        state,
-        head: "head".into(),
-        body: Some("body".into()),
-        checksum: Some(7),
-        size: 4,
-        blocked_by: None,
-    }
-}
-
-fn item(due: i64, chain: Option<i64>) -> StoredItem {
-    item_in(lane(), due, chain)
-}
-
-fn accept(item: &StoredItem) -> Write {
-    Write::new_item(item.clone())
-}
-
-fn finish(before: &State, phase: Phase) -> Write {
-    let order = before.order.map(|order| Order { place: order.place.filter(|_| phase != Phase::Succeeded), ..order });
-    let cause = (phase != Phase::Succeeded).then(|| "failed".into());
-    let (wait, lane) =
-        (before.wait.filter(|_| phase.is_pending()), if phase == Phase::Parked { parked_lane() } else { lane() });
-    Write::end(before.clone(), Some(State { phase, lane, claimant: None, order, cause, wait, ..before.clone() }))
-}
-
-async fn find(store: &Store, filter: Filter) -> Vec<i64> {
-    let query = Query { filter: &filter, search_bodies: true, after: None, oldest_first: true, limit: 10_000 };
-    store.scan(query).await.unwrap().seqs
-}
+use crate::any_store::{
+    AnyStore, NOW, accept, find, finish, item, item_in, lane, parked_lane, transact, with_each_store, with_sql_store,
+};
 
 #[test]
 fn any_bytes_come_back_as_they_went_in_and_can_be_searched() {

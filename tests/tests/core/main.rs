@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod any_store;
 mod conformance;
 mod model_store;
 mod simulation;
